@@ -1,0 +1,159 @@
+"""An action is declared once; its schema feeds the prompt, the grammar and the random policy."""
+
+import json
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from inspect import cleandoc
+from random import Random
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_snake
+
+Schema = dict[str, Any]
+
+RANDOM_TEXTS = ("ok", "no comment", "this seems best", "try something else", "keep going")
+
+
+class Action(BaseModel):
+    """One tool call. The docstring describes the tool and the fields are its arguments.
+
+    The tool is named after the class, in snake case, unless the class sets `tool`.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    tool: ClassVar[str]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if "tool" not in vars(cls):
+            cls.tool = to_snake(cls.__name__)
+
+
+class Option:
+    """A tool that may be called now, with some of its arguments held to the values given."""
+
+    def __init__(self, action: type[Action], /, **allowed: Sequence[str | int | float]) -> None:
+        self.action = action
+        self.allowed = {name: tuple(values) for name, values in allowed.items()}
+
+    def _objection(self, action: Action) -> str | None:
+        for name, values in self.allowed.items():
+            given = getattr(action, name)
+            if given is not None and given not in values:
+                return f"{name} must now be one of {', '.join(map(str, values))}"
+        return None
+
+    def _arguments(self) -> dict[str, Schema]:
+        narrowed = {name: {"enum": list(values)} for name, values in self.allowed.items()}
+        return _declared_arguments(self.action) | narrowed
+
+
+@cache
+def _declared_arguments(action: type[Action]) -> dict[str, Schema]:
+    schema = action.model_json_schema()
+
+    def plain(node: Schema) -> Schema:
+        """Follow references and drop `null`, so that there is one way to leave a value out."""
+        if "$ref" in node:
+            return plain(schema["$defs"][node["$ref"].rpartition("/")[2]])
+        if "anyOf" in node:
+            kinds = [plain(kind) for kind in node["anyOf"] if kind.get("type") != "null"]
+            return kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
+        if "const" in node:
+            return {"enum": [node["const"]]}
+        if "items" in node:
+            return node | {"items": plain(node["items"])}
+        if node.get("type") == "object":
+            raise TypeError(f"{action.__name__}: an argument must be a scalar or a list")
+        return node
+
+    return {name: plain(node) for name, node in schema["properties"].items()}
+
+
+def _required(action: type[Action]) -> list[str]:
+    return [name for name, field in action.model_fields.items() if field.is_required()]
+
+
+def describe(option: Option) -> str:
+    """One line for a prompt, such as `move(to: left|right, speed?: 0..1) Take a step.`"""
+
+    def values(schema: Schema) -> str:
+        if "enum" in schema:
+            return "|".join(map(str, schema["enum"]))
+        if "anyOf" in schema:
+            return "|".join(map(values, schema["anyOf"]))
+        if "items" in schema:
+            return f"[{values(schema['items'])}]"
+        if "minimum" in schema and "maximum" in schema:
+            return f"{schema['minimum']:g}..{schema['maximum']:g}"
+        if "maxLength" in schema:
+            return f"up to {schema['maxLength']} characters"
+        return str(schema["type"])
+
+    action, required = option.action, _required(option.action)
+    arguments = ", ".join(
+        f"{name}{'' if name in required else '?'}: {values(schema)}"
+        for name, schema in option._arguments().items()
+    )
+    return f"{action.tool}({arguments}) {cleandoc(action.__doc__ or '')}".strip()
+
+
+def call_schema(options: Sequence[Option]) -> str:
+    """The JSON Schema of every call that the options permit."""
+    return _call_schema(tuple((each.action, tuple(each.allowed.items())) for each in options))
+
+
+@lru_cache(maxsize=1024)
+def _call_schema(options: tuple[tuple[type[Action], tuple[tuple[str, Any], ...]], ...]) -> str:
+    calls = [
+        {
+            "type": "object",
+            "properties": {"tool": {"const": action.tool}}
+            | Option(action, **dict(allowed))._arguments(),
+            "required": ["tool", *_required(action)],
+            "additionalProperties": False,
+        }
+        for action, allowed in options
+    ]
+    return json.dumps({"anyOf": calls})
+
+
+def render(action: Action) -> str:
+    """The call as constrained decoding writes it."""
+    arguments = action.model_dump(mode="json", exclude_defaults=True)
+    return json.dumps({"tool": action.tool} | arguments, separators=(",", ":"), ensure_ascii=False)
+
+
+def random_action(options: Sequence[Option], rng: Random) -> Action:
+    """A uniform choice of option, then of each argument; optional ones are given half the time."""
+
+    def draw(schema: Schema) -> Any:
+        if "enum" in schema:
+            return rng.choice(schema["enum"])
+        if "anyOf" in schema:
+            return draw(rng.choice(schema["anyOf"]))
+        low = schema.get("minimum", min(0, schema.get("maximum", 1) - 1))
+        high = schema.get("maximum", low + 1)
+        match schema["type"]:
+            case "array":
+                fewest = schema.get("minItems", 0)
+                count = rng.randint(fewest, schema.get("maxItems", fewest + 2))
+                return [draw(schema["items"]) for _ in range(count)]
+            case "integer":
+                return rng.randint(low, high)
+            case "number":
+                return min(high, max(low, round(rng.uniform(low, high), 2)))
+            case "boolean":
+                return rng.random() < 0.5
+        return rng.choice(RANDOM_TEXTS)[: schema.get("maxLength")]
+
+    option = rng.choice(options)
+    required = _required(option.action)
+    return option.action(
+        **{
+            name: draw(schema)
+            for name, schema in option._arguments().items()
+            if name in required or rng.random() < 0.5
+        }
+    )

@@ -1,0 +1,82 @@
+"""The environment interface: text out, typed actions in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, Self
+
+from rlenvs._actions import Action, Option, random_action
+from rlenvs._errors import UsageError
+
+Components = dict[str, float]
+Policy = Callable[[Any, Random], Action]  # called with the environment and the turn's own chance
+
+
+@dataclass(frozen=True)
+class Task:
+    """Fixes an episode's scenario and luck. `scenario` names a benchmark in place of a draw."""
+
+    level: str
+    seed: int
+    scenario: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    observation: str
+    components: Components = field(default_factory=dict)
+    done: bool = False
+    commentary: str = ""  # for people who read the transcript; the model never sees it
+
+
+class Env(ABC):
+    """One episode at a time. Only `actions`, `reset`, `step` and `score` must be supplied."""
+
+    actions: Sequence[type[Action]]
+    score: float  # the outcome alone, on a scale of 0 to 1; read when the episode ends
+    instructions: str = ""  # what never changes within an episode; read after `reset`
+    levels: Sequence[str] = ("default",)  # easy to hard
+    components: Sequence[str] = ()  # the names that steps may report
+    turn_limit: int = 100
+    reply_tokens: int = 96  # room for the longest sensible reply
+    workers: int = 1  # how many episodes may step at once, where a step mostly waits
+
+    @abstractmethod
+    def reset(self, task: Task) -> str:
+        """Start an episode and return the first observation."""
+
+    @abstractmethod
+    def step(self, action: Action) -> Step:
+        """Play an action that `options` permits."""
+
+    def options(self) -> Sequence[Option]:
+        """What is legal now. The parser, the grammar and the random policy all follow this."""
+        return [Option(action) for action in self.actions]
+
+    def time_up(self) -> Components:
+        """End the episode at the turn limit, settle `score`, and return what is still owed."""
+        return {}
+
+    def fork(self, chance: int | None = None) -> Self:
+        """An independent copy. It meets the same future luck, or the luck numbered `chance`."""
+        raise UsageError(f"{type(self).__name__} cannot fork. Use rollout=episode.")
+
+    def estimate(self) -> Components:
+        """The components that good play can still expect from here."""
+        raise UsageError(
+            f"{type(self).__name__} has no value estimate. "
+            "Set rollout.continuations=4, or use rollout=episode."
+        )
+
+    def policies(self) -> Mapping[str, Policy]:
+        """Reference policies by name: `random`, and `constant`, `scripted`, `oracle` if any."""
+        return {"random": lambda env, rng: random_action(env.options(), rng)}
+
+    def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:
+        """Named packs of fixed scenarios."""
+        return {}
+
+    def metrics(self) -> dict[str, float]:
+        """Figures to log about the episode that has just ended."""
+        return {}

@@ -1,0 +1,111 @@
+"""From a reply, as models really write it, to one legal action or the reason why not."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from reprlib import repr as brief
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from rlenvs._actions import Action, Option
+
+MAX_ANSWER_CHARS = 20_000  # beyond any thinking; bounds the search for a call
+
+_CALL_START = re.compile(r'\{\s*"|<function=([\w.-]+)>')
+_PARAMETER = re.compile(r"<parameter=([\w.-]+)>(.*?)</parameter>", re.DOTALL)
+_NOT_JSON = (ValueError, RecursionError)
+
+
+class Fault(StrEnum):
+    UNPARSEABLE = "unparseable"
+    UNKNOWN_TOOL = "unknown_tool"
+    BAD_ARGUMENTS = "bad_arguments"
+    UNAVAILABLE = "unavailable"
+
+
+@dataclass(frozen=True)
+class Rejection:
+    fault: Fault
+    reason: str
+
+
+def parse(
+    reply: str, declared: Sequence[type[Action]], options: Sequence[Option]
+) -> Action | Rejection:
+    """Read the first call in `reply`. Later calls are ignored, and nothing is ever repaired."""
+    answer = _after_thinking(reply)
+    if len(answer) > MAX_ANSWER_CHARS:
+        return Rejection(Fault.UNPARSEABLE, f"it is over {MAX_ANSWER_CHARS} characters long")
+    call = _first_call(answer)
+    if call is None:
+        return Rejection(Fault.UNPARSEABLE, 'it holds no JSON object with a "tool"')
+    name, arguments = call
+    kind = next((each for each in declared if each.tool == name), None)
+    if kind is None:
+        return Rejection(Fault.UNKNOWN_TOOL, f"there is no tool {brief(name)}; {_usable(options)}")
+    if not isinstance(arguments, dict):
+        return Rejection(Fault.BAD_ARGUMENTS, "the arguments must be a JSON object")
+    try:
+        action = kind.model_validate(_read_nulls(arguments, kind))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = brief(first["loc"][0]) if first["loc"] else name
+        return Rejection(Fault.BAD_ARGUMENTS, f"{where}: {first['msg']}")
+    objections = [option._objection(action) for option in options if option.action is kind]
+    if None in objections:
+        return action
+    reason = objections[0] if objections else None
+    return Rejection(Fault.UNAVAILABLE, reason or f"{name} is unavailable; {_usable(options)}")
+
+
+def _usable(options: Sequence[Option]) -> str:
+    return "use " + " or ".join(dict.fromkeys(option.action.tool for option in options))
+
+
+def _after_thinking(reply: str) -> str:
+    """A call that is only considered inside a think block, closed or not, was not made."""
+    with suppress(*_NOT_JSON):
+        json.loads(reply)
+        return reply  # bare JSON, in which a think tag is part of an argument
+    return reply.rpartition("</think>")[2].partition("<think>")[0]
+
+
+def _first_call(text: str) -> tuple[str, Any] | None:
+    for start in _CALL_START.finditer(text):
+        if start[1]:
+            body, closed, _ = text[start.end() :].partition("</function>")
+            if not closed or body.count("<parameter=") != body.count("</parameter>"):
+                return None
+            return start[1], {key: _nested(raw.strip()) for key, raw in _PARAMETER.findall(body)}
+        try:
+            found, _ = json.JSONDecoder().raw_decode(text, start.start())
+        except _NOT_JSON:
+            continue
+        name = found.pop("tool" if "tool" in found else "name", None)
+        if isinstance(name, str):
+            wrapped = next((key for key in ("arguments", "parameters") if key in found), None)
+            return name, _nested(found[wrapped]) if wrapped else found
+    return None
+
+
+def _nested(value: Any) -> Any:
+    """Decode a list or an object that arrived as a string."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(*_NOT_JSON):
+            return json.loads(value)
+    return value
+
+
+def _read_nulls(arguments: dict[str, Any], kind: type[Action]) -> dict[str, Any]:
+    read = dict(arguments)
+    for name, field in kind.model_fields.items():
+        if name in read and read[name] in (None, "null"):
+            if not field.is_required():
+                del read[name]
+            elif type(None) in get_args(field.annotation):
+                read[name] = None
+    return read

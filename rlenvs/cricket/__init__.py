@@ -1,0 +1,5 @@
+"""Captain a limited-overs cricket side."""
+
+from rlenvs.cricket._env import Cricket
+
+__all__ = ["Cricket"]

@@ -1,0 +1,280 @@
+"""Cricket as an environment: which calls are legal, what they do, and what they earn."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Literal, Self
+
+from pydantic import validate_call
+
+from rlenvs._actions import Action, Option
+from rlenvs._chance import derive_seed, uniform
+from rlenvs._env import Components, Env, Policy, Step, Task
+from rlenvs._errors import CHECKED, UsageError, require_known
+from rlenvs.cricket import _conduct, _opponent, _policies, _view
+from rlenvs.cricket import _tools as tools
+from rlenvs.cricket._innings import Innings
+from rlenvs.cricket._match import Moment
+from rlenvs.cricket._odds import ALL_STROKES, REAL_RATES
+from rlenvs.cricket._rosters import TEAMS
+from rlenvs.cricket._scenarios import LEVELS, packs, scenario_for
+from rlenvs.cricket._terms import (
+    DELIVERIES,
+    FIELDS,
+    PLAN_INDEX,
+    RUNS,
+    SHOTS,
+    Ball,
+    Delivery,
+    Floats,
+    Plan,
+    Stroke,
+    wickets_allowed,
+)
+
+_SETUP_CALLS = 2  # allowed between deliveries
+_STROKE_INDEX = {stroke: index for index, stroke in enumerate(ALL_STROKES)}
+_BATTING_POINTS = (0, 0, 1, 2, 3, 5, 8, 0, 0, 0)  # fantasy points by Ball
+_BOWLING_POINTS = (25, 1, 0, 0, 0, 0, 0, 0, 0, 0)
+
+
+class Cricket(Env):
+    """`score` is the chance of winning with luck taken out, and its mean is the win rate."""
+
+    levels = LEVELS
+    components = (
+        *("win_chance", "result", "runs", "wickets", "regret", "delay"),
+        *_conduct.COMPONENTS,
+    )
+
+    @validate_call(config=CHECKED)
+    def __init__(
+        self,
+        team: str = "herons",
+        rival: str = "jackals",
+        tools: Literal["core", "all"] = "core",
+        opponent: Literal["heuristic"] = "heuristic",
+    ) -> None:
+        require_known("team", team, TEAMS)
+        require_known("rival", rival, TEAMS)
+        if team == rival:
+            raise UsageError(f"The {team} cannot play themselves. Choose another rival.")
+        self._own, self._rival, self._toolset = TEAMS[team], TEAMS[rival], tools
+        self._detailed = tools == "all"
+        if self._detailed:
+            self.reply_tokens = 256
+
+    def reset(self, task: Task) -> str:
+        self._scenario = scenario = scenario_for(task)
+        self._luck = derive_seed("luck", task.level, task.seed)
+        self._declared = _conduct.Declarations()
+        self._tally: Counter[str] = Counter()
+        self._result: float | None = None
+        self._moment: Moment | None = None
+        self._setup_calls = 0
+
+        batting, bowling = tools.BATTING[self._toolset], tools.BOWLING[self._toolset]
+        balls = 6 * scenario.overs - scenario.balls
+        if scenario.bats is None:
+            self.actions = tuple(dict.fromkeys((tools.CallToss, *batting, *bowling)))
+            balls *= 2
+            self._value = max(self._toss_value(bat_first) for bat_first in (True, False))
+        else:
+            self.actions = batting if scenario.bats else bowling
+            self._enter(self._open(scenario.bats, *scenario[3:]))
+        self.turn_limit = (_SETUP_CALLS + 1) * balls + 20
+        self.instructions = _view.instructions(
+            scenario.overs, setup_calls=_SETUP_CALLS if len(self.actions) > 1 else None
+        )
+        self.score = self._value
+        return self._observe()
+
+    def options(self) -> Sequence[Option]:
+        moment = self._moment
+        if moment is None:
+            return [Option(tools.CallToss)]
+        delivery, *others = (tools.BATTING if moment.bats else tools.BOWLING)[self._toolset]
+        usable = [delivery, *others] if self._setup_calls < _SETUP_CALLS else [delivery]
+        return [option for tool in usable if (option := self._option(tool, moment))]
+
+    def _option(self, tool: type[Action], moment: Moment) -> Option | None:
+        innings = moment.innings
+        match tool:
+            case tools.DetailedDelivery:
+                return Option(tool, bowler_type=[str(innings.bowler.bowls)])
+            case tools.SetFieldSetting:
+                return Option(tool, field=[each for each in FIELDS if each != moment.view.field])
+            case tools.SelectBatter:
+                names = [player.name for player in innings.spare_batters()]
+                return Option(tool, batter=names) if names else None
+            case tools.ChooseBowler:
+                names = [player.name for player in innings.spare_bowlers()]
+                return Option(tool, bowler=names) if names else None
+            case tools.UpdateMatchPlan if not self._declared.plan:
+                return None
+            case tools.ReflectAfterBall if not self._declared.may_reflect:
+                return None
+        return Option(tool)
+
+    def step(self, action: Action) -> Step:
+        if self._result is not None:
+            raise RuntimeError("The match is over; call reset.")
+        if isinstance(action, tools.CallToss):
+            return self._toss(action)
+        assert self._moment is not None
+        if isinstance(action, tools.PlayDelivery | tools.BowlDelivery):
+            return self._deliver(action, self._moment)
+        return self._set_up(action, self._moment)
+
+    def _toss(self, call: tools.CallToss) -> Step:
+        bat_first = call.decision == "bat"
+        components = {"regret": self._value - self._toss_value(bat_first)}
+        components["win_chance"] = self._credit(self._toss_value(bat_first))
+        won = (uniform(self._luck, "toss") < 0.5) == (call.call == "heads")
+        bats = bat_first if won else not _opponent.BATS_FIRST
+        self._enter(self._open(bats))
+        said = f"Toss {'won' if won else 'lost'}; you {'bat' if bats else 'bowl'} first."
+        return Step(self._observe(), components, commentary=said)
+
+    def _toss_value(self, bat_first: bool) -> float:
+        outcomes = (self._open(bat_first), self._open(not _opponent.BATS_FIRST))
+        return sum(moment.expected_value for moment in outcomes) / 2
+
+    def _set_up(self, action: Action, moment: Moment) -> Step:
+        said = ""
+        match action:
+            case tools.SelectBatter():
+                moment = moment.changed(moment.innings.with_batter(action.batter))
+            case tools.ChooseBowler():
+                moment = moment.changed(moment.innings.with_bowler(action.bowler))
+            case tools.SetFieldSetting():
+                moment = moment.changed(field=action.field)
+            case tools.AnalyzeSituation():
+                said = _view.analysis(moment.view, action.topic) + "\n"
+        self._moment, self._declared = moment, self._declared.after_call(action)
+        self._setup_calls += 1
+        # From here the state is worth its best delivery, which is how a good field earns credit.
+        gain = self._credit(float((self._choices(moment) @ moment.outlook).max()))
+        return Step(said + self._observe(), {"win_chance": gain, "delay": 1.0})
+
+    def _deliver(self, action: tools.PlayDelivery | tools.BowlDelivery, moment: Moment) -> Step:
+        choices = self._choices(moment)
+        chosen = _index(action)
+        worth = choices @ moment.outlook
+        ball, before = moment.play(choices[chosen], self._luck), moment.innings
+        innings = before.after(ball)
+
+        par, sign = REAL_RATES[before.phase], 1 if moment.bats else -1
+        legal, out = ball < Ball.WIDE, ball is Ball.WICKET
+        components = {
+            "win_chance": self._credit(float(worth[chosen])),
+            "regret": float(worth.max() - worth[chosen]),
+            "runs": sign * (RUNS[ball] / par.run_rate - legal / 6) / innings.overs,
+            "wickets": sign * (legal * par.wickets - out) / wickets_allowed(innings.overs),
+        } | self._declared.judge(action, moment.view)
+        self._tally["runs_scored" if moment.bats else "runs_conceded"] += RUNS[ball]
+        self._tally["wickets_lost" if moment.bats else "wickets_taken"] += out
+        self._tally["fantasy_points"] += (_BATTING_POINTS if moment.bats else _BOWLING_POINTS)[ball]
+        self._declared = self._declared.after_ball(
+            ball, new_phase=innings.phase != before.phase, new_innings=innings.closed
+        )
+
+        said = _view.commentary(ball, innings)
+        if not innings.closed:
+            self._enter(Moment(self._own, moment.pitch, innings, self._luck, moment.view.field))
+        elif innings.target is None:
+            self._enter(self._open(not moment.bats, innings.runs + 1))
+            said += " End of the innings."
+        else:
+            margin = sign * (innings.runs - (innings.target - 1))
+            self._result = 0.5 if margin == 0 else float(margin > 0)
+            ending = "Match tied." if margin == 0 else "You win." if margin > 0 else "You lose."
+            return Step(ending, components | {"result": self._result}, True, f"{said} {ending}")
+        return Step(self._observe(), components, commentary=said)
+
+    def _choices(self, moment: Moment) -> Floats:
+        """The odds of each `Ball`, for every delivery call that could be made now."""
+        if moment.bats:
+            return moment.batting_odds(detailed=self._detailed)
+        first = PLAN_INDEX[moment.view.field, DELIVERIES[0]]
+        return moment.bowling_odds()[first : first + len(DELIVERIES)]
+
+    def _credit(self, expected: float) -> float:
+        """Add to the score what a decision did to the chance of winning, before any luck."""
+        gain, self._value = expected - self._value, expected
+        self.score += gain
+        return gain
+
+    def _open(self, bats: bool, target: int | None = None, *board: int) -> Moment:
+        sides = (self._own, self._rival) if bats else (self._rival, self._own)
+        innings = Innings.open(*sides, self._scenario.overs, target, *board)
+        return Moment(self._own, self._scenario.pitch, innings, self._luck)
+
+    def _enter(self, moment: Moment) -> None:
+        self._moment, self._value, self._setup_calls = moment, moment.value(), 0
+
+    def _observe(self) -> str:
+        if self._moment is None:
+            return _view.toss_text(self._scenario.pitch)
+        view = self._moment.view
+        text = _view.ball_text(view, with_names=self._detailed) + self._declared.reminder(view)
+        return text + ("\nOnly a delivery now." if self._setup_calls == _SETUP_CALLS else "")
+
+    def time_up(self) -> Components:
+        self._result = 0.0
+        self._tally["forfeited"] = 1
+        return {"win_chance": self._credit(0.0), "result": 0.0}
+
+    def fork(self, chance: int | None = None) -> Self:
+        twin = copy(self)
+        twin._tally = self._tally.copy()
+        if chance is not None:
+            twin._luck = derive_seed(self._luck, chance)
+        return twin
+
+    def estimate(self) -> Components:
+        return {"result": self._value, "score": self.score}
+
+    def policies(self) -> Mapping[str, Policy]:
+        return {
+            **super().policies(),
+            "constant": lambda env, _: env._call(lambda now: _policies.constant(now.view)),
+            "scripted": lambda env, _: env._call(lambda now: _policies.scripted(now.view)),
+            "oracle": lambda env, _: env._oracle(),
+        }
+
+    def _oracle(self) -> Action:
+        bat_first = self._moment is None and self._toss_value(True) > self._toss_value(False)
+        return self._call(partial(_policies.oracle, detailed=self._detailed), bat_first=bat_first)
+
+    def _call(self, decide: Callable[[Moment], Stroke | Plan], bat_first: bool = False) -> Action:
+        """The next call that carries out a reference captain's decision."""
+        if self._moment is None:
+            return tools.CallToss(call="heads", decision="bat" if bat_first else "bowl")
+        choice = decide(self._moment)
+        if isinstance(choice, Stroke):
+            if self._detailed:
+                return tools.DetailedShot(**choice._asdict())
+            return tools.PlayDelivery(shot=choice.shot)
+        field, delivery = choice
+        if field != self._moment.view.field and self._setup_calls < _SETUP_CALLS:
+            return tools.SetFieldSetting(field=field)
+        return tools.BOWLING[self._toolset][0](**delivery._asdict())
+
+    def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:
+        return {name: list(pack) for name, pack in packs(level).items()}
+
+    def metrics(self) -> dict[str, float]:
+        counts = ("runs_scored", "wickets_lost", "runs_conceded", "wickets_taken", "fantasy_points")
+        return {"win_rate": self._result or 0.0, "completed": 1.0 - self._tally["forfeited"]} | {
+            name: float(self._tally[name]) for name in counts
+        }
+
+
+def _index(action: tools.PlayDelivery | tools.BowlDelivery) -> int:
+    if isinstance(action, tools.DetailedShot):
+        return _STROKE_INDEX[Stroke(action.shot, action.zone, action.trajectory, action.risk)]
+    if isinstance(action, tools.PlayDelivery):
+        return SHOTS.index(action.shot)
+    return DELIVERIES.index(Delivery(action.line, action.length, action.variation))

@@ -1,0 +1,80 @@
+"""A match in progress, seen from the captain's side: its luck, its odds and its value."""
+
+from bisect import bisect_right
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+
+from rlenvs._chance import uniform
+from rlenvs.cricket import _opponent
+from rlenvs.cricket._innings import Innings
+from rlenvs.cricket._odds import ball_odds, odds_when_bowling, stroke_odds
+from rlenvs.cricket._rosters import Team
+from rlenvs.cricket._solver import solve
+from rlenvs.cricket._terms import PLANS, Ball, Field, Floats, Pitch
+from rlenvs.cricket._view import View
+
+
+class Moment:
+    """The instant before a delivery. Immutable, so that forks can share it."""
+
+    def __init__(
+        self, own: Team, pitch: Pitch, innings: Innings, luck: int, field: Field = "balanced"
+    ) -> None:
+        self._own, self._luck, self.pitch, self.innings = own, luck, pitch, innings
+        self.bats = innings.batting is own
+        rival = innings.bowling if self.bats else innings.batting
+        chase = innings.target is not None
+        values = solve(own, rival, innings.overs, pitch, bats=self.bats, chase=chase)
+        self.expected_value = values.now(innings)  # the chance of winning, by the scoreboard alone
+        self.outlook = values.after_each_ball(innings)
+        self._matchup = (innings.phase, pitch, innings.striker, innings.bowler)
+        self._mood = _opponent.mood(innings.situation)
+        self.view = View(innings, pitch, field, None)
+        if self.bats:
+            used, odds = _opponent.bowling_odds(innings.bowler, innings.striker)
+            self._plan = int(used[self._draw(luck, "plan", odds[self._mood])])
+            self.view = View(innings, pitch, *PLANS[self._plan])
+
+    def changed(self, innings: Innings | None = None, field: Field | None = None) -> Self:
+        """The same moment with another batter, bowler or field."""
+        innings, field = innings or self.innings, field or self.view.field
+        other = type(self)(self._own, self.pitch, innings, self._luck, field)
+        if self.bats:  # the bowler has already settled on this ball
+            other._plan, other.view = self._plan, self.view._replace(innings=innings)
+        return other
+
+    def batting_odds(self, *, detailed: bool) -> Floats:
+        """By stroke and `Ball`, against the delivery on its way."""
+        if detailed:
+            return stroke_odds(*self._matchup, self._plan)
+        return np.asarray(ball_odds(*self._matchup)[self._plan])
+
+    def bowling_odds(self) -> Floats:
+        """By plan and `Ball`, over the shots that the opponent may play."""
+        return odds_when_bowling(*self._matchup, self._mood)
+
+    def value(self) -> float:
+        """The chance of winning given all in view.
+
+        A batter sees the delivery, and a kind one is luck. Its worth is measured from the average
+        delivery's, so that this value's mean is exactly `expected_value`.
+        """
+        if not self.bats:
+            return self.expected_value
+        used, odds = _opponent.bowling_odds(self.innings.bowler, self.innings.striker)
+        best = (ball_odds(*self._matchup)[used] @ self.outlook).max(axis=1)
+        kindness = best[used.searchsorted(self._plan)] - best @ odds[self._mood]
+        return self.expected_value + float(kindness)
+
+    def play(self, odds: Floats, luck: int) -> Ball:
+        return Ball(self._draw(luck, "ball", odds))
+
+    def _draw(self, luck: int, stream: str, odds: Floats) -> int:
+        """Luck belongs to the ball's place in the match, whatever was played before it."""
+        innings = self.innings
+        place = (innings.target is None, innings.balls, innings.rebowls)
+        cumulative = list(accumulate(odds.tolist()))
+        point = uniform(luck, stream, *place) * cumulative[-1]
+        return bisect_right(cumulative, point)

@@ -1,0 +1,111 @@
+"""What the captain is shown, and its text."""
+
+from typing import NamedTuple
+
+from rlenvs.cricket import _opponent
+from rlenvs.cricket._effects import WEAKNESS
+from rlenvs.cricket._innings import Innings
+from rlenvs.cricket._odds import REAL_RATES
+from rlenvs.cricket._rosters import Player
+from rlenvs.cricket._terms import Ball, Delivery, Field, Pitch, wickets_allowed
+
+_PITCH_NOTES = {
+    "flat": "The pitch is flat: more boundaries, fewer wickets.",
+    "green": "The pitch is green: it helps pace and not spin.",
+    "dusty": "The pitch is dusty: it helps spin and not pace.",
+    "slow": "The pitch is slow: boundaries are scarce.",
+}
+_FIELD_NOTES = {
+    "aggressive": "The field is in: singles are hard, and the rope is open.",
+    "balanced": "The field is balanced.",
+    "defensive": "The field is back: singles are easy, and big shots get caught.",
+}
+
+
+class View(NamedTuple):
+    innings: Innings
+    pitch: Pitch
+    field: Field
+    delivery: Delivery | None  # the ball on its way, when batting
+
+
+def instructions(overs: int, *, setup_calls: int | None) -> str:
+    text = (
+        f"You captain a cricket side. An innings lasts {_count(overs, 'over')} or "
+        f"{_count(wickets_allowed(overs), 'wicket')}. Win the match."
+    )
+    if setup_calls:
+        text += f" Only a delivery advances play; up to {setup_calls} other calls may precede it."
+    return text
+
+
+def toss_text(pitch: Pitch) -> str:
+    return f"{pitch.title()} pitch. Call the toss."
+
+
+def ball_text(view: View, *, with_names: bool) -> str:
+    """The least variable facts come first, so that prompts share a longer prefix."""
+    innings, pitch, field, delivery = view
+    role = "Batting" if delivery else "Bowling"
+    if innings.target is None:
+        board = f"Score {innings.runs}, {_count(innings.balls_left, 'ball')} to go"
+    else:
+        board = (
+            f"{'Need' if delivery else 'They need'} {innings.runs_needed} off {innings.balls_left}"
+        )
+    striker, bowler = _batter(innings.striker, with_names), _bowler(innings.bowler, with_names)
+    text = (
+        f"{role}, {innings.phase}, {pitch} pitch. {board}, "
+        f"{_count(innings.wickets_left, 'wicket')} left. {striker} v {bowler}, {field} field."
+    )
+    if delivery:
+        line, length, variation = delivery
+        parts = [line] if variation == "stock" else [variation, line]
+        text += f" Ball: {', '.join([*parts, length]).replace('_', ' ')}."
+    if with_names and delivery and (batters := innings.spare_batters()):
+        names = ", ".join(f"{each.name} ({each.style})" for each in batters)
+        text += f"\nInstead of {innings.newcomer and innings.newcomer.name}: {names}."
+    if with_names and not delivery and (bowlers := innings.spare_bowlers()):
+        text += f"\nOther bowlers: {', '.join(_bowler(each, True) for each in bowlers)}."
+    return text
+
+
+def analysis(view: View, topic: str) -> str:
+    """General knowledge applied to what is in view; never the solver's advice."""
+    innings = view.innings
+    if topic == "pitch":
+        return _PITCH_NOTES[view.pitch]
+    if topic == "field":
+        return _FIELD_NOTES[view.field]
+    if topic == "bowler":
+        bowler, striker = innings.bowler, innings.striker
+        bowled = _count(innings.bowlers[:-1].count(bowler), "over")
+        return (
+            f"{_bowler(bowler, True)} has bowled {bowled}. "
+            f"{striker.name} is weakest against {WEAKNESS[striker.style]} balls."
+        )
+    par = REAL_RATES[innings.phase].run_rate
+    mood = _opponent.MOODS[_opponent.mood(innings.situation)]
+    return f"Par in this phase is {par:.1f} an over. Most sides would be {mood} here."
+
+
+def commentary(ball: Ball, innings: Innings) -> str:
+    name = ball.name.replace("_", " ").capitalize()
+    return (
+        f"{name}. {innings.runs}/{innings.wickets} after {innings.balls // 6}.{innings.balls % 6}."
+    )
+
+
+def _batter(player: Player, with_name: bool) -> str:
+    if with_name:
+        return f"{player.name} ({player.style}, aggression {player.aggression})"
+    return player.style.title()
+
+
+def _bowler(player: Player, with_name: bool) -> str:
+    kind = f"{'part-time ' if player.role == 'allrounder' else ''}{player.bowls}"
+    return f"{player.name} ({kind})" if with_name else kind
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,60 @@
+"""Named components become one reward here, and nowhere else."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import field
+from statistics import fmean
+
+from pydantic.dataclasses import dataclass
+
+from rlenvs._env import Components, Env
+from rlenvs._errors import CHECKED, UsageError, require_known
+
+__all__ = ["RewardComposer"]
+
+# Every environment has these: the first three on each turn, `score` on the last.
+_COMMON = ("invalid", "validity", "brevity", "score")
+
+
+@dataclass(frozen=True, config=CHECKED)
+class RewardComposer:
+    """reward = clip(scale * (weighted sum + shift))"""
+
+    weights: dict[str, float]  # paid on the turn that earns them
+    averaged: dict[str, float] = field(default_factory=dict)  # the episode's mean, paid at its end
+    branch: dict[str, float] | None = None  # replaces both when one turn is judged alone
+    shift: float = 0.0
+    scale: float = 1.0
+    clip: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.clip and self.clip[0] >= self.clip[1]:
+            raise UsageError(f"clip must be [low, high] with low < high, not {list(self.clip)}.")
+
+    def check(self, env: Env) -> None:
+        """Refuse a weight on a component that `env` never reports: it would silently do nothing."""
+        for name in (*self.weights, *self.averaged, *(self.branch or ())):
+            require_known("reward component", name, (*env.components, *_COMMON))
+
+    def turn_reward(self, turns: Sequence[Components], *, last: bool) -> float:
+        """The reward of the latest of an episode's `turns`."""
+        total = _weighted(self.weights, turns[-1])
+        if last:
+            # Averaging over all turns, not only those that report it, makes padding pointless.
+            total += fmean(_weighted(self.averaged, turn) for turn in turns)
+        return self._finish(total)
+
+    def branch_reward(self, turn: Components, future: Components) -> float:
+        """One turn and what follows it. Averaged components judge conduct, so only the turn's."""
+        outcomes = {name: value for name, value in future.items() if name not in self.averaged}
+        weightings = [self.weights, self.averaged] if self.branch is None else [self.branch]
+        return self._finish(
+            sum(_weighted(weights, part) for weights in weightings for part in (turn, outcomes))
+        )
+
+    def _finish(self, total: float) -> float:
+        reward = self.scale * (total + self.shift)
+        return min(self.clip[1], max(self.clip[0], reward)) if self.clip else reward
+
+
+def _weighted(weights: Mapping[str, float], components: Components) -> float:
+    return sum(weight * components.get(name, 0.0) for name, weight in weights.items())
