@@ -1,0 +1,1 @@
+"""Sampling, rollouts and learning. Modules that begin with `_` are private."""

@@ -1,0 +1,55 @@
+"""Between messages and token ids."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+from rlenvs import UsageError
+from rlenvs.wrappers import Message
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, model_stops: Sequence[int], *, thinking: bool) -> None:
+        self.tokenizer, self._thinking = tokenizer, thinking
+        candidates = (self._closing_token(), tokenizer.eos_token_id, *model_stops)
+        stops = [token for token in candidates if token is not None]
+        if not stops:
+            raise UsageError("This model has no token that ends a turn. Use an instruct model.")
+        self.end_of_turn, self.stop_tokens = stops[0], frozenset(stops)
+
+    def encode(self, messages: Sequence[Message]) -> tuple[int, ...]:
+        """The prompt for a reply. A control token quoted in a message stays text."""
+        return tuple(
+            self._apply(messages, add_generation_prompt=True, sanitize_control_tokens=True)
+        )
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """A reply's text, without the token that ended it."""
+        text = [token for token in tokens if token not in self.stop_tokens]
+        return str(self.tokenizer.decode(text, clean_up_tokenization_spaces=False))
+
+    def _closing_token(self) -> int | None:
+        """The special token with which the template closes a reply; it is not always the EOS."""
+        marker = "Howzat"
+        exchange: list[Message] = [
+            {"role": "system", "content": "Rules."},
+            {"role": "user", "content": "Hello."},
+            {"role": "assistant", "content": marker},
+        ]
+        closing = self._apply(exchange, tokenize=False).rpartition(marker)[2].strip()
+        tokens = self.tokenizer.encode(closing, add_special_tokens=False)
+        return tokens[0] if tokens and tokens[0] in self.tokenizer.added_tokens_decoder else None
+
+    def _apply(self, messages: Sequence[Message], **options: Any) -> Any:
+        if not self.tokenizer.chat_template:
+            raise UsageError("This model has no chat template. Use an instruct model.")
+        try:
+            return self.tokenizer.apply_chat_template(
+                list(messages), return_dict=False, enable_thinking=self._thinking, **options
+            )
+        except TemplateError as error:
+            raise UsageError(
+                f"This model's chat template refuses the conversation ({error}). "
+                "Use a model that takes a system message."
+            ) from error

@@ -1,0 +1,122 @@
+"""Playing episodes: a game collects turns, and a player answers many games at once."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from math import isfinite
+from random import Random
+from typing import NamedTuple, Protocol, Self, TypeVar
+
+from algos.episodes import Episode, Turn
+from algos.sampling import Completion
+from rlenvs import Env, Task
+from rlenvs._actions import render
+from rlenvs._chance import derive_seed
+from rlenvs._errors import require_known
+from rlenvs.rewards import RewardComposer
+from rlenvs.wrappers import Dialogue, Ending
+
+T = TypeVar("T")
+
+
+class Reply(NamedTuple):
+    text: str
+    completion: Completion | None = None
+
+
+@dataclass
+class Game:
+    dialogue: Dialogue
+    composer: RewardComposer
+    task: Task
+    turns: tuple[Turn, ...] = ()
+    ending: Ending | None = None
+
+    @property
+    def env(self) -> Env:
+        return self.dialogue.env
+
+    def play(self, reply: Reply, *, cut_off: bool = False) -> Self:
+        observation = self.dialogue.messages()[-1]["content"]
+        outcome = self.dialogue.step(reply.text)
+        self.ending = outcome.ending or (Ending.CUT_OFF if cut_off else None)
+        components = outcome.components | ({"score": self.env.score} if outcome.ending else {})
+        if not all(map(isfinite, components.values())):
+            name = type(self.env).__name__
+            raise FloatingPointError(f"{name} reported {components} on {self.task}.")
+        so_far = [*(turn.components for turn in self.turns), components]
+        reward = self.composer.turn_reward(so_far, last=self.ending is not None)
+        said = (outcome.tool, outcome.fault, outcome.commentary)
+        self.turns += (Turn(observation, reply.text, reply.completion, components, reward, *said),)
+        return self
+
+    def fork(self, chance: int | None = None) -> Self:
+        return replace(self, dialogue=self.dialogue.fork(chance))
+
+    def episode(self) -> Episode:
+        if self.ending in (None, Ending.CUT_OFF):
+            return Episode(self.task, self.turns, self.ending, None)
+        return Episode(self.task, self.turns, self.ending, self.env.score, self.env.metrics())
+
+
+@dataclass(frozen=True)
+class Arena:
+    """A wrapped environment and its reward: all that it takes to start a game."""
+
+    new_dialogue: Callable[[], Dialogue]
+    composer: RewardComposer
+
+    def start(self, task: Task) -> Game:
+        dialogue = self.new_dialogue()
+        dialogue.reset(task)
+        return Game(dialogue, self.composer, task)
+
+
+class Player(Protocol):
+    def reply(self, games: Sequence[Game], seeds: Sequence[int]) -> list[Reply]: ...
+
+
+@dataclass(frozen=True)
+class ReferencePlayer:
+    """One of the environment's own policies. Its calls go through the same parser as a model's."""
+
+    name: str
+
+    def reply(self, games: Sequence[Game], seeds: Sequence[int]) -> list[Reply]:
+        policies = games[0].env.policies()
+        require_known("reference policy", self.name, policies)
+        return [
+            Reply(render(policies[self.name](game.env, Random(seed))))
+            for game, seed in zip(games, seeds, strict=True)
+        ]
+
+
+def for_each(games: Sequence[Game], work: Callable[[int, Game], T]) -> list[T]:
+    """Results in order; concurrently where the environment asks for it."""
+    workers = games[0].env.workers if games else 1
+    if workers == 1:
+        return [work(index, game) for index, game in enumerate(games)]
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(work, range(len(games)), games))
+
+
+def play_out(
+    games: Sequence[Game],
+    player: Player,
+    seeds: Sequence[int],
+    max_turns: int | None = None,
+    on_turn: Callable[[int], None] | None = None,
+) -> None:
+    """Play every game to its end. `on_turn` is told how many have ended."""
+
+    def play_turn(live: Sequence[tuple[Game, int]]) -> None:
+        playing = [game for game, _ in live]
+        replies = player.reply(playing, [derive_seed(seed, len(game.turns)) for game, seed in live])
+        for_each(
+            playing, lambda i, game: game.play(replies[i], cut_off=len(game.turns) + 1 == max_turns)
+        )
+
+    while live := [pair for pair in zip(games, seeds, strict=True) if pair[0].ending is None]:
+        play_turn(live)
+        if on_turn:
+            on_turn(sum(game.ending is not None for game in games))

@@ -1,0 +1,131 @@
+"""Constrained decoding: which tokens keep a reply within its JSON Schema.
+
+A grammar alone admits every spelling of a word: `boundary`, `bound` + `ary`, `b` + `oundary`.
+The spellings look like choices, so they cost forward passes, and a policy can collect an entropy
+bonus from them while always doing the same thing. Wherever the grammar lists its alternatives,
+each is therefore given one spelling, the tokenizer's own.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher
+from llguidance.hf import from_tokenizer
+
+from rlenvs import UsageError
+
+Spelling = tuple[int, ...]
+
+_MOST_LISTED = 48  # where more bytes than this may come next, the text is free
+_MOST_ALTERNATIVES = 256  # looked ahead at once
+
+
+class Grammars:
+    def __init__(self, tokenizer: Any, vocab_size: int, end_of_turn: int) -> None:
+        self.end_of_turn, self._vocab_size = end_of_turn, vocab_size
+        self._tokenizer = from_tokenizer(tokenizer, vocab_size, end_of_turn)
+        self._first_bytes = np.array(
+            [(self._tokenizer.decode_bytes([token]) or b"\0")[0] for token in range(vocab_size)]
+        )
+        self._compiled = lru_cache(maxsize=256)(self._compile)
+        self.spellings = lru_cache(maxsize=4096)(self._spellings)
+
+    def matcher(self, schema: str, written: Spelling = ()) -> LLMatcher:
+        return _advanced(self._compiled(schema).deep_copy(), list(written))
+
+    def support(self, tokens: set[int]) -> bytes:
+        bits = sum(1 << token for token in tokens)
+        return bits.to_bytes((self._vocab_size + 7) // 8, "little")
+
+    def _compile(self, schema: str) -> LLMatcher:
+        compact: Any = {"whitespace_flexible": False}
+        grammar = LLMatcher.grammar_from_json_schema(schema, defaults=compact)
+        matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
+        if matcher.is_error():
+            raise UsageError(
+                f"These actions cannot be made into a grammar: {matcher.get_error()}. "
+                "Use decoding=free."
+            )
+        return matcher
+
+    def _spellings(self, schema: str, written: Spelling) -> list[Spelling]:
+        """Every legal way on from `written` begins with the text of one of these."""
+        spellings = []
+        for text in self._ways_on(self.matcher(schema, written), _MOST_ALTERNATIVES):
+            tokens = self._tokenizer.tokenize_bytes(text)
+            if self._tokenizer.decode_bytes(tokens) != text:
+                raise UsageError(
+                    f"This model's tokenizer cannot write {text!r}. Use decoding=free."
+                )
+            # The last token waits for what follows, with which it may merge.
+            spellings.append(tuple(tokens[:-1] or tokens))
+        return spellings
+
+    def _ways_on(self, matcher: LLMatcher, room: int) -> Iterator[bytes]:
+        """The texts that may come next, each as far as the end of the next name or value."""
+        forced = matcher.compute_ff_bytes()
+        _advanced(matcher, self._tokenizer.tokenize_bytes(forced))
+        has_branched = room < _MOST_ALTERNATIVES
+        following = [] if has_branched and b'"' in forced else self._next_bytes(matcher)
+        if not following or len(following) > min(room, _MOST_LISTED):
+            yield forced
+            return
+        for byte in following:
+            branch = _advanced(matcher.deep_copy(), self._tokenizer.tokenize_bytes(byte))
+            for rest in self._ways_on(branch, room // max(2, len(following))):
+                yield forced + byte + rest
+
+    def _next_bytes(self, matcher: LLMatcher) -> list[bytes]:
+        if matcher.is_stopped():
+            return []
+        mask = np.frombuffer(matcher.compute_bitmask(), dtype=np.uint8)
+        allowed = np.unpackbits(mask, count=self._vocab_size, bitorder="little").view(bool)
+        return [bytes([byte]) for byte in np.flatnonzero(np.bincount(self._first_bytes[allowed]))]
+
+    def is_free_text(self, matcher: LLMatcher) -> bool:
+        return len(self._next_bytes(matcher)) > _MOST_LISTED
+
+
+class Constraint:
+    """One reply's progress through a grammar."""
+
+    def __init__(self, grammars: Grammars, schema: str) -> None:
+        self._grammars, self._schema = grammars, schema
+        self._matcher = grammars.matcher(schema)
+        self._written: Spelling = ()
+        self._spellings: list[Spelling] = []
+        self.support = b""
+
+    @property
+    def listed(self) -> bool:
+        """Whether the next choice is among listed alternatives, as opposed to free text."""
+        return bool(self._spellings)
+
+    def forced(self) -> list[int]:
+        """Take the tokens that must come next, up to a choice or the end of the turn."""
+        start, grammars = len(self._written), self._grammars
+        while not self._matcher.is_stopped():
+            if not self._spellings or () in self._spellings:
+                if grammars.is_free_text(self._matcher):
+                    self._spellings, self.support = [], self._matcher.compute_bitmask()
+                    return list(self._written[start:])
+                self._spellings = grammars.spellings(self._schema, self._written)
+            tokens = {spelling[0] for spelling in self._spellings}
+            if len(tokens) > 1:
+                self.support = grammars.support(tokens)
+                return list(self._written[start:])
+            self.accept(*tokens)
+        return [*self._written[start:], grammars.end_of_turn]
+
+    def accept(self, token: int) -> None:
+        _advanced(self._matcher, [token])
+        self._written += (token,)
+        self._spellings = [each[1:] for each in self._spellings if each[0] == token]
+
+
+def _advanced(matcher: LLMatcher, tokens: list[int]) -> LLMatcher:
+    if not matcher.consume_tokens(tokens):
+        raise RuntimeError(f"The grammar failed: {matcher.get_error()}")
+    return matcher

@@ -1,0 +1,63 @@
+"""A loaded model, with what the sampler and the learner need to know about it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from algos._chat import Chat
+from algos._grammar import Grammars
+from algos.hardware import Hardware
+
+# Positions in these come from `position_ids` alone, and all mixing of tokens obeys the mask.
+_TREE_ARCHITECTURES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
+
+
+class LanguageModel:
+    """The network stays in eval mode: dropout would train a policy other than the one sampled."""
+
+    def __init__(self, network: Any, tokenizer: Any, hardware: Hardware, *, thinking: bool) -> None:
+        self.network, self.hardware = network.eval(), hardware
+        self._config = network.config.get_text_config()
+        stops = network.generation_config.eos_token_id
+        self.chat = Chat(
+            tokenizer, stops if isinstance(stops, list) else [stops], thinking=thinking
+        )
+
+    @cached_property
+    def grammars(self) -> Grammars:
+        return Grammars(self.chat.tokenizer, self._config.vocab_size, self.chat.end_of_turn)
+
+    @property
+    def context_tokens(self) -> int | None:
+        rope = getattr(self._config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            # Past this, the longest row changes every row's positions, and no two passes agree.
+            return int(rope["original_max_position_embeddings"])
+        return getattr(self._config, "max_position_embeddings", None)
+
+    def suits_tree(self, longest: int) -> bool:
+        """Whether a tree mask gives the same answers as rows of up to `longest` tokens."""
+        window = getattr(self._config, "sliding_window", None)
+        return self._config.model_type in _TREE_ARCHITECTURES and longest <= (window or longest)
+
+    def trainable(self) -> dict[str, Tensor]:
+        return {name: each for name, each in self.network.named_parameters() if each.requires_grad}
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {name: each.detach().clone() for name, each in self.trainable().items()}
+
+    @contextmanager
+    def using(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+        """Act as a `snapshot` for a while."""
+        parameters = self.trainable()
+        own = {name: each.data for name, each in parameters.items()}
+        try:
+            for name, each in parameters.items():
+                each.data = weights[name]
+            yield
+        finally:
+            for name, each in parameters.items():
+                each.data = own[name]

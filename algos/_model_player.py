@@ -1,0 +1,53 @@
+"""A language model as a player."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from algos._game import Game, Reply
+from algos._language_model import LanguageModel
+from algos.sampling import Request, Sampler
+from rlenvs import UsageError
+from rlenvs._actions import call_schema
+from rlenvs.wrappers import Message
+
+
+@dataclass(frozen=True)
+class Decoding:
+    constrained: bool
+    temperature: float
+    top_p: float = 1.0
+    max_tokens: int | None = None  # None is the environment's own allowance
+
+
+@dataclass(frozen=True)
+class ModelPlayer:
+    model: LanguageModel
+    sampler: Sampler
+    decoding: Decoding
+
+    def reply(self, games: Sequence[Game], seeds: Sequence[int]) -> list[Reply]:
+        requests, decoding = [], self.decoding
+        messages: list[Message] = []
+        for game, seed in zip(games, seeds, strict=True):
+            previous, messages = messages, game.dialogue.messages()
+            if messages != previous:  # a group's members often see the same
+                prompt = self.prompt(game)
+            schema = call_schema(game.env.options()) if decoding.constrained else None
+            settings = (self._max_tokens(game), decoding.temperature, decoding.top_p, schema)
+            requests.append(Request(prompt, seed, *settings))
+        completions = self.sampler.sample(requests)
+        return [Reply(self.model.chat.decode(each.tokens), each) for each in completions]
+
+    def prompt(self, game: Game) -> tuple[int, ...]:
+        prompt = self.model.chat.encode(game.dialogue.messages())
+        context, reply = self.model.context_tokens, self._max_tokens(game)
+        if context and len(prompt) + reply > context:
+            raise UsageError(
+                f"On turn {len(game.turns) + 1}, a prompt of {len(prompt)} tokens and a reply of "
+                f"up to {reply} outgrow the model's context of {context}. Lower "
+                "wrappers.history.turns or max_reply_tokens, or use a model with a longer context."
+            )
+        return prompt
+
+    def _max_tokens(self, game: Game) -> int:
+        return self.decoding.max_tokens or game.env.reply_tokens

@@ -1,0 +1,51 @@
+"""The record of play: turns make an episode, and episodes from one start make a group."""
+
+from dataclasses import dataclass, field
+
+from algos.sampling import Completion
+from rlenvs import Components, Task
+from rlenvs.wrappers import Ending
+
+__all__ = ["Episode", "Group", "Turn"]
+
+
+@dataclass(frozen=True)
+class Turn:
+    observation: str
+    reply: str
+    completion: Completion | None  # None unless a local model replied
+    components: Components
+    reward: float
+    tool: str | None = None  # None if the reply was rejected
+    fault: str | None = None
+    commentary: str = ""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A whole episode, or a branch: one turn, whose reward takes in what follows it."""
+
+    task: Task
+    turns: tuple[Turn, ...]
+    ending: Ending | None  # None for a branch after which play goes on
+    score: float | None  # None where it is neither known nor estimated
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def total_reward(self) -> float:
+        return sum(turn.reward for turn in self.turns)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Episodes that began in the same state and met the same luck."""
+
+    episodes: tuple[Episode, ...]
+
+    @property
+    def returns(self) -> list[float]:
+        return [episode.total_reward for episode in self.episodes]
+
+    @property
+    def uniform(self) -> bool:
+        return len(set(self.returns)) == 1

@@ -1,0 +1,76 @@
+"""A loss says what each chosen token costs, and how much each token counts."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, Protocol, runtime_checkable
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from pydantic.dataclasses import dataclass
+from torch import Tensor
+
+from rlenvs._errors import CHECKED
+
+__all__ = ["ClippedSurrogate", "Loss", "Tokens"]
+
+
+class Tokens(NamedTuple):
+    """One entry for each token that the policy chose."""
+
+    log_prob: Tensor
+    entropy: Tensor
+    old_log_prob: Tensor  # under the weights that played
+    reference_log_prob: Tensor | None
+    advantage: Tensor
+    listed: Tensor  # 1 for a choice among listed alternatives, 0 for free text
+
+
+@runtime_checkable
+class Loss(Protocol):
+    @property
+    def needs_reference(self) -> bool: ...
+
+    def token_weights(self, lengths: Sequence[int]) -> list[float]:
+        """From the whole batch's sequence lengths, the weight of a token in each sequence."""
+
+    def __call__(self, tokens: Tokens) -> dict[str, Tensor]:
+        """Values for each token: `loss` is minimised, and the others are logged."""
+
+
+@dataclass(frozen=True, config=CHECKED)
+class ClippedSurrogate:
+    """-min(ratio * A, clip(ratio) * A) + kl_weight * KL - entropy_weight * entropy"""
+
+    clip_low: Annotated[float, Field(ge=0, le=1)]
+    clip_high: NonNegativeFloat
+    average_over: Literal["sequences", "tokens"]
+    kl_weight: NonNegativeFloat
+    entropy_weight: NonNegativeFloat
+    # A bonus strong enough to keep every listed action in play would turn free text to noise.
+    entropy_over: Literal["listed", "all"]
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.kl_weight > 0
+
+    def token_weights(self, lengths: Sequence[int]) -> list[float]:
+        if self.average_over == "tokens":
+            return [1 / sum(lengths)] * len(lengths)
+        return [1 / (length * len(lengths)) for length in lengths]
+
+    def __call__(self, tokens: Tokens) -> dict[str, Tensor]:
+        ratio = (tokens.log_prob - tokens.old_log_prob).exp()
+        plain = ratio * tokens.advantage
+        clipped = ratio.clamp(1 - self.clip_low, 1 + self.clip_high) * tokens.advantage
+        policy_loss = -torch.minimum(plain, clipped)
+        bonus = tokens.entropy * (tokens.listed if self.entropy_over == "listed" else 1)
+        parts = {
+            "loss": policy_loss - self.entropy_weight * bonus,
+            "policy_loss": policy_loss,
+            "entropy": tokens.entropy,
+            "clip_fraction": (clipped < plain).float(),
+        }
+        if tokens.reference_log_prob is not None:
+            gap = tokens.reference_log_prob - tokens.log_prob
+            parts["kl"] = ratio * (gap.expm1() - gap)
+            parts["loss"] = parts["loss"] + self.kl_weight * parts["kl"]
+        return parts

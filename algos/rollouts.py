@@ -1,0 +1,112 @@
+"""Ways of gathering groups to learn from."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from random import Random
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic.dataclasses import dataclass
+
+from algos._game import Arena, Game, Player, ReferencePlayer, Reply, for_each, play_out
+from algos.episodes import Episode, Group
+from rlenvs import Components, Task
+from rlenvs._chance import derive_seed
+from rlenvs._errors import CHECKED, require_known
+
+__all__ = ["Branches", "Episodes"]
+
+_GroupSize = Annotated[int, Field(ge=2)]  # a reply is judged against the others in its group
+
+
+@dataclass(frozen=True, config=CHECKED)
+class Episodes:
+    """Whole episodes, `group_size` of them from each seed."""
+
+    groups: PositiveInt
+    group_size: _GroupSize
+    max_turns: PositiveInt | None = None  # a cut that applies in training only
+
+    def _check(self, game: Game) -> None:
+        """Any environment will do."""
+
+    def _collect(
+        self, arena: Arena, player: Player, tasks: Iterator[Task], seed: int, ongoing: list[Game]
+    ) -> list[Group]:
+        starts = [next(tasks) for _ in range(self.groups)]
+        games = [arena.start(task) for task in starts for _ in range(self.group_size)]
+        play_out(games, player, [derive_seed(seed, i) for i in range(len(games))], self.max_turns)
+        return _in_groups([game.episode() for game in games], self.group_size)
+
+
+@dataclass(frozen=True, config=CHECKED)
+class Branches:
+    """`group_size` replies to one state, each played on its own fork of that state.
+
+    With `reached_by="model"`, each group follows an episode from step to step, and the group's
+    first reply carries it on. With a reference policy's name, each state is a random turn of a new
+    episode by that policy. What follows a reply is valued by the environment's estimate or, given
+    `continuations`, by that many scripted play-outs.
+    """
+
+    groups: PositiveInt
+    group_size: _GroupSize
+    reached_by: str = "model"
+    continuations: NonNegativeInt = 0
+
+    def _check(self, game: Game) -> None:
+        """Fail now, and not at the first step, if the environment lacks what this needs."""
+        policies = game.fork().env.policies()
+        require_known("rollout.reached_by", self.reached_by, ["model", *policies])
+        if self.continuations:
+            require_known("policy for continuations", "scripted", policies)
+        else:
+            game.env.estimate()
+
+    def _collect(
+        self, arena: Arena, player: Player, tasks: Iterator[Task], seed: int, ongoing: list[Game]
+    ) -> list[Group]:
+        starts = ongoing + [
+            self._reach(arena.start(next(tasks))) for _ in range(self.groups - len(ongoing))
+        ]
+        forks = [game.fork() for game in starts for _ in range(self.group_size)]
+        replies = player.reply(forks, [derive_seed(seed, i) for i in range(len(forks))])
+        branches = for_each(forks, lambda i, fork: self._judge(fork, replies[i]))
+        if self.reached_by == "model":
+            ongoing[:] = [game for game in forks[:: self.group_size] if game.ending is None]
+        return _in_groups(branches, self.group_size)
+
+    def _reach(self, game: Game) -> Game:
+        if self.reached_by == "model":
+            return game
+        scout, seed = game.fork(), derive_seed("reach", game.task.seed)
+        play_out([scout], ReferencePlayer(self.reached_by), [seed])
+        for turn in scout.turns[: Random(seed).randrange(len(scout.turns))]:
+            game.play(Reply(turn.reply))
+        return game
+
+    def _judge(self, game: Game, reply: Reply) -> Episode:
+        turn = game.play(reply).turns[-1]
+        future = {} if game.ending else self._future(game)
+        turn = replace(turn, reward=game.composer.branch_reward(turn.components, future))
+        episode = game.episode()
+        return replace(episode, turns=(turn,), score=future.get("score", episode.score))
+
+    def _future(self, game: Game) -> Components:
+        if not self.continuations:
+            return game.env.estimate()
+        # The chances depend on the place in the episode alone, so the whole group shares them.
+        place = (game.task.seed, len(game.turns))
+        chances = [derive_seed(*place, k) for k in range(self.continuations)]
+        sequels = [game.fork(chance) for chance in chances]
+        play_out(sequels, ReferencePlayer("scripted"), chances)
+        totals: Counter[str] = Counter()
+        for sequel in sequels:
+            for turn in sequel.turns[len(game.turns) :]:
+                totals.update(turn.components)
+        return {name: total / self.continuations for name, total in totals.items()}
+
+
+def _in_groups(episodes: list[Episode], size: int) -> list[Group]:
+    return [Group(tuple(episodes[at : at + size])) for at in range(0, len(episodes), size)]

@@ -1,0 +1,168 @@
+from dataclasses import replace
+from math import exp, inf, log, nan
+
+import pytest
+import torch
+
+from algos._learner import Learner
+from algos._model_player import Decoding, ModelPlayer
+from algos._sampler import BatchedSampler
+from algos.advantages import GroupRelative
+from algos.episodes import Episode, Group, Turn
+from algos.losses import ClippedSurrogate, Tokens
+from rlenvs import Task
+from tests.games import Signs, arena_of, cricket, play
+from tests.models import favour, gradient, plain_log_probs, relative_error, small_model
+
+PLAIN = ClippedSurrogate(0.2, 0.2, "sequences", 0.0, 0.0, "all")
+
+
+def group_of(*returns):
+    turns = [Turn("", "", None, {}, reward) for reward in returns]
+    return Group(tuple(Episode(Task("default", 0), (turn,), None, None) for turn in turns))
+
+
+def sampled_episodes(model, constrained=False):
+    favour(model, [model.chat.end_of_turn], 4.5)
+    decoding = Decoding(constrained, 0.9, max_tokens=None if constrained else 6)
+    arena = cricket(history=1, limit=2) if constrained else arena_of(Signs, history=1, limit=2)
+    player = ModelPlayer(model, BatchedSampler(model), decoding)
+    return play(arena, player, "defend" if constrained else "default", 4)
+
+
+def same_weights(model, before):
+    return all(torch.equal(each, before[name]) for name, each in model.trainable().items())
+
+
+def test_advantages_by_hand():
+    # The mean is 3 and the sample standard deviation is sqrt(14 / 2).
+    assert GroupRelative(divide_by_std=False)(group_of(1, 2, 6)) == [-2, -1, 3]
+    expected = [gap / (7**0.5 + 1e-4) for gap in (-2, -1, 3)]
+    assert GroupRelative()(group_of(1, 2, 6)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("reward", [0.0, 0.1, 0.7, -1 / 3, 1e9 + 0.1])
+@pytest.mark.parametrize("size", [2, 3, 7, 49])
+@pytest.mark.parametrize("divide_by_std", [False, True])
+def test_equal_rewards_give_exactly_zero(reward, size, divide_by_std):
+    assert GroupRelative(divide_by_std)(group_of(*[reward] * size)) == [0.0] * size
+
+
+def test_loss_by_hand():
+    ratios = torch.tensor([1.5, 1.5, 0.5, 0.5])
+    tokens = Tokens(
+        log_prob=ratios.log() - 1,
+        entropy=torch.full((4,), 2.0),
+        old_log_prob=torch.full((4,), -1.0),
+        reference_log_prob=ratios.log() - 1 + log(2),
+        advantage=torch.tensor([1.0, -1.0, 1.0, -1.0]),
+        listed=torch.tensor([1.0, 1.0, 0.0, 0.0]),
+    )
+    loss = ClippedSurrogate(0.2, 0.28, "tokens", 0.1, 0.05, "listed")
+    parts, k3 = loss(tokens), exp(log(2)) - log(2) - 1
+    assert parts["policy_loss"].tolist() == pytest.approx([-1.28, 1.5, -0.5, 0.8])
+    assert parts["clip_fraction"].tolist() == [1, 0, 0, 1]
+    assert parts["kl"].tolist() == pytest.approx([1.5 * k3, 1.5 * k3, 0.5 * k3, 0.5 * k3])
+    without_bonus = [-1.28 + 0.15 * k3, 1.5 + 0.15 * k3, -0.5 + 0.05 * k3, 0.8 + 0.05 * k3]
+    bonus = torch.tensor(without_bonus) - parts["loss"]
+    assert bonus.tolist() == pytest.approx([0.1, 0.1, 0, 0], abs=1e-6)
+    bonus = torch.tensor(without_bonus) - replace(loss, entropy_over="all")(tokens)["loss"]
+    assert bonus.tolist() == pytest.approx([0.1] * 4, abs=1e-6)
+
+
+@pytest.mark.parametrize("average_over", ["sequences", "tokens"])
+@pytest.mark.parametrize("pad_is_eos", [False, True])
+@pytest.mark.parametrize("constrained", [False, True])
+@pytest.mark.parametrize("budget", [1, 4096])
+def test_the_gradient_is_that_of_the_chosen_tokens_alone(
+    average_over, pad_is_eos, constrained, budget
+):
+    model = small_model(budget=budget, pad_is_eos=pad_is_eos)
+    episodes = sampled_episodes(model, constrained)
+    advantages = [[1.0, 2.0], [-1.0, 0.5], [0.0, -3.0], [4.0, 4.0]]
+    completions = [turn.completion for episode in episodes for turn in episode.turns]
+    ends_chosen = [
+        each.finished and each.choices[-1].index == len(each.tokens) - 1 for each in completions
+    ]
+    assert any(ends_chosen) != constrained
+
+    by_episode = [
+        torch.cat(
+            [
+                -advantage * plain_log_probs(model, turn.completion, 0.9)
+                for turn, advantage in zip(episode.turns, by_turn, strict=True)
+            ]
+        )
+        for episode, by_turn in zip(episodes, advantages, strict=True)
+    ]
+    means = (
+        [each.mean()[None] for each in by_episode] if average_over == "sequences" else by_episode
+    )
+    torch.cat(means).mean().backward()
+    expected = gradient(model)
+
+    learner = Learner(model, replace(PLAIN, average_over=average_over), 0.9)
+    figures = learner.update(episodes, advantages, 1e-3)
+    assert figures["grad_norm"] == pytest.approx(float(expected.norm()), rel=1e-4)
+    assert relative_error(gradient(model), expected / max(1.0, expected.norm())) < 1e-4
+    assert figures["tokens/chosen"] == sum(map(len, by_episode))
+    assert figures["sampler_gap"] < 1e-4
+
+
+def test_an_episode_with_no_choice_enters_no_divisor():
+    model = small_model()
+    episodes = sampled_episodes(model)
+    turn = episodes[0].turns[0]
+    forced = replace(turn, completion=replace(turn.completion, choices=()))
+    learner = Learner(model, PLAIN, 0.9)
+    figures = learner.update(
+        [*episodes, replace(episodes[0], turns=(forced,))], [[2.0] * 2] * 4 + [[9.0]], 0.0
+    )
+    assert figures["policy_loss"] == pytest.approx(-2.0)
+
+
+def test_kl_is_zero_at_the_start_and_is_measured_from_there():
+    model = small_model()  # its adapter is not a no-op, so the reference is not the base model
+    episodes = sampled_episodes(model)
+    completions = [turn.completion for episode in episodes for turn in episode.turns]
+    learner = Learner(model, replace(PLAIN, kl_weight=0.1, average_over="tokens"), 0.9)
+
+    def log_probs():
+        return torch.cat([plain_log_probs(model, each, 0.9) for each in completions]).detach()
+
+    start = log_probs()
+    assert learner.update(episodes, [[1.0, 1.0]] * 4, 1e-2)["kl"] == 0
+    gap = start - log_probs()
+    kl = learner.update(episodes, [[1.0, 1.0]] * 4, 1e-2)["kl"]
+    assert kl == pytest.approx(float((gap.exp() - gap - 1).mean()), rel=1e-3)
+    assert kl > 1e-3
+
+
+def test_later_epochs_are_clipped_against_the_weights_that_played():
+    model = small_model()
+    episodes = sampled_episodes(model)
+    learner = Learner(model, PLAIN, 0.9)
+    assert learner.update(episodes, [[1.0, 1.0]] * 4, 2e-2, epochs=3)["clip_fraction"] > 0.5
+
+
+def test_zero_advantages_leave_the_weights_alone():
+    model = small_model()
+    episodes, before = sampled_episodes(model), model.snapshot()
+    Learner(model, PLAIN, 0.9).update(episodes, [[0.0, 0.0]] * 4, 1e-2)
+    assert same_weights(model, before)
+
+
+@pytest.mark.parametrize("source", ["advantage", "logits", "gradient"])
+@pytest.mark.parametrize("value", [nan, inf])
+def test_a_value_that_is_not_finite_reaches_neither_weights_nor_optimiser(source, value):
+    model = small_model(budget=1)
+    episodes, before = sampled_episodes(model), model.snapshot()
+    advantages = [[1.0, 1.0]] * 3 + [[1.0, value if source == "advantage" else 1.0]]
+    if source == "logits":
+        favour(model, [3], value)
+    if source == "gradient":
+        next(iter(model.trainable().values())).register_hook(lambda grad: grad * value)
+    learner = Learner(model, PLAIN, 0.9)
+    assert learner.update(episodes, advantages, 1e-2) == {"skipped": 1}
+    assert same_weights(model, before)
+    assert not learner.optimizer.state

@@ -1,0 +1,126 @@
+from functools import partial
+from itertools import count
+from math import nan
+from threading import Barrier
+
+import pytest
+
+from algos._game import ReferencePlayer, Reply
+from algos._seeds import episode_seed
+from algos.rollouts import Branches, Episodes
+from rlenvs import Env, Step, Task, UsageError
+from rlenvs.wrappers import Ending
+from tests.games import Signs, arena_of, cricket, play
+
+RANDOM = ReferencePlayer("random")
+POINTS = arena_of(Signs, {"point": 1.0})
+
+
+def collect(rollout, arena=POINTS, level="default", ongoing=None, first_seed=0):
+    tasks = (Task(level, seed) for seed in count(first_seed))
+    return rollout._collect(arena, RANDOM, tasks, first_seed, [] if ongoing is None else ongoing)
+
+
+def point(turn):
+    return float(f'"{turn.observation}"' in turn.reply)
+
+
+def test_a_groups_episodes_meet_the_same_luck_and_differ_by_their_choices():
+    groups = collect(Episodes(groups=3, group_size=8))
+    assert [{episode.task.seed for episode in group.episodes} for group in groups] == [
+        {0},
+        {1},
+        {2},
+    ]
+    for group in groups:
+        assert len({tuple(turn.observation for turn in each.turns) for each in group.episodes}) == 1
+        assert group.returns == [sum(map(point, each.turns)) for each in group.episodes]
+        assert not group.uniform
+
+
+def test_a_cut_by_the_trainer_is_no_ending_and_has_no_score():
+    (group,) = collect(Episodes(1, 2, max_turns=2), arena_of(Signs))
+    assert {(len(e.turns), e.ending, e.score, e.total_reward) for e in group.episodes} == {
+        (2, Ending.CUT_OFF, None, 0.0)
+    }
+    (group,) = collect(Episodes(1, 2, max_turns=3))
+    assert {episode.ending for episode in group.episodes} == {Ending.FINISHED}
+
+
+def test_a_branch_earns_its_own_reward_and_the_estimate_and_the_first_one_plays_on():
+    ongoing, first_replies = [], []
+    for estimate in (1.0, 0.5, 0.0):
+        assert [turn.reply for game in ongoing for turn in game.turns] == first_replies
+        (group,) = collect(Branches(1, 6), ongoing=ongoing, first_seed=len(first_replies))
+        turns = [turn for episode in group.episodes for turn in episode.turns]
+        assert len({turn.observation for turn in turns}) == 1
+        assert group.returns == [point(turn) + estimate for turn in turns]
+        assert group.episodes[0].task.seed == 0
+        first_replies.append(turns[0].reply)
+    assert ongoing == []
+
+
+def test_continuations_draw_new_luck_that_the_whole_group_shares():
+    arena = arena_of(partial(Signs, rounds=5), {"point": 1.0})
+    futures = []
+    for group in collect(Branches(6, 6, continuations=5), arena):
+        (future,) = {round(e.total_reward - point(e.turns[0]), 9) for e in group.episodes}
+        futures.append(future)
+    assert all(0 <= future <= 4 for future in futures)
+    assert any(future != round(future) for future in futures)  # the five did not all agree
+
+
+def test_states_can_be_reached_anywhere_in_a_reference_policys_episode():
+    groups = collect(Branches(30, 2, reached_by="scripted"), cricket(), "overs_2")
+    openings = {group.episodes[0].turns[0].observation.split(",")[0] for group in groups}
+    assert {"Batting", "Bowling"} <= openings
+
+
+def test_a_cricket_branch_is_ranked_by_its_decision_and_not_by_its_luck():
+    for group in collect(Branches(10, 12, reached_by="random"), cricket(), "chase"):
+        totals = [each.total_reward + each.turns[0].components["regret"] for each in group.episodes]
+        assert totals == pytest.approx([totals[0]] * 12)
+
+
+def test_what_an_environment_lacks_is_named_before_training():
+    class Unforkable(Signs):
+        fork = Env.fork
+
+    class Unvalued(Signs):
+        estimate = Env.estimate
+
+    for env, remedy in ((Unforkable, "rollout=episode"), (Unvalued, "rollout.continuations")):
+        with pytest.raises(UsageError, match=remedy):
+            Branches(1, 2)._check(arena_of(env).start(Task("default", 0)))
+
+
+def test_a_fault_in_the_environment_is_an_error_and_never_a_reward():
+    class Crashing(Signs):
+        def step(self, action):
+            raise ZeroDivisionError
+
+    class NotANumber(Signs):
+        def step(self, action):
+            return Step("", {"point": nan})
+
+    for env, error in ((Crashing, ZeroDivisionError), (NotANumber, FloatingPointError)):
+        with pytest.raises(error):
+            arena_of(env).start(Task("default", 0)).play(Reply('{"tool":"guess","letter":"a"}'))
+
+
+def test_slow_environments_step_together_and_keep_their_order():
+    all_four = Barrier(4, timeout=30)
+
+    class Slow(Signs):
+        workers = 4
+
+        def step(self, action):
+            all_four.wait()
+            return super().step(action)
+
+    assert play(arena_of(Slow), RANDOM, "default", 4) == play(arena_of(Signs), RANDOM, "default", 4)
+
+
+def test_the_three_sets_of_seeds_never_meet():
+    splits = ("train", "validation", "test")
+    assert len({episode_seed(split, number) for split in splits for number in range(500)}) == 1500

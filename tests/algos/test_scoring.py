@@ -1,0 +1,124 @@
+from random import Random
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from algos._scoring import MicroBatches
+from algos._tree import PrefixTree, split_by_budget
+from algos.sampling import Choice, Completion
+from tests.models import (
+    ARCHITECTURES,
+    TREE_ARCHITECTURES,
+    gradient,
+    plain_distributions,
+    plain_log_probs,
+    relative_error,
+    small_model,
+)
+
+sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=8)
+
+
+def overlapping_completions():
+    """A shared opening, shared prompts, repeated replies and prompts that extend a reply."""
+    rng = Random(0)
+
+    def words(count):
+        return tuple(rng.randrange(1, 200) for _ in range(count))
+
+    def completion(prompt, tokens):
+        narrow = (sum(1 << token for token in {*tokens, 5, 6})).to_bytes(64, "little")
+        chosen = [at for at in range(len(tokens)) if at != 1]
+        choices = [Choice(at, 0.0, narrow if at % 2 else None, False) for at in chosen]
+        return Completion(prompt, tokens, tuple(choices), True)
+
+    opening, completions = words(10), []
+    for _ in range(3):
+        prompt, reply = opening + words(rng.randint(2, 6)), words(4)
+        replies = [reply, reply, reply[:2] + words(3), words(1)]
+        completions += [completion(prompt, each) for each in replies]
+        completions.append(completion(prompt + reply + words(3), words(4)))
+    return [*completions, completion(words(1), words(3))]
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_any_budget_gives_the_log_probs_and_gradient_of_plain_rows(architecture, attention):
+    completions, temperature = overlapping_completions(), 0.7
+    model = small_model(architecture, attention=attention)
+    weights = torch.linspace(-1, 2, len(completions))
+    expected = [plain_log_probs(model, each, temperature) for each in completions]
+    entropies = [
+        torch.stack(
+            [-(row.exp() @ row) for _, row in plain_distributions(model, each, temperature)]
+        )
+        for each in completions
+    ]
+    sum(w * (a + b).sum() for w, a, b in zip(weights, expected, entropies, strict=True)).backward()
+    expected_gradient = gradient(model)
+
+    for budget in (1, 25, 60, 10_000):
+        model = small_model(architecture, attention=attention, budget=budget)
+        seen = []
+        for batch in MicroBatches(model, completions):
+            log_prob, entropy = batch.score(model, temperature)
+            for found, plain in ((log_prob, expected), (entropy, entropies)):
+                wanted = torch.cat([plain[i] for i in batch.members])
+                torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
+            scale = torch.cat([weights[i].expand(len(expected[i])) for i in batch.members])
+            ((log_prob + entropy) @ scale).backward()
+            seen += batch.members
+        assert sorted(seen) == list(range(len(completions)))
+        assert relative_error(gradient(model), expected_gradient) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", TREE_ARCHITECTURES)
+def test_each_distinct_prefix_is_computed_once(architecture):
+    completions = overlapping_completions()
+    contexts = [each.prompt + each.tokens[: each.choices[-1].index] for each in completions]
+    prefixes = {context[:end] for context in contexts for end in range(1, len(context) + 1)}
+    (batch,) = MicroBatches(small_model(architecture), completions)
+    assert batch.tokens == len(prefixes)
+
+
+@pytest.mark.parametrize("architecture", ["sliding", "half_sliding", "linear"])
+def test_a_tree_would_be_wrong_where_rows_are_used(architecture, monkeypatch):
+    model, completions = small_model(architecture), overlapping_completions()
+    assert not model.suits_tree(20)
+    monkeypatch.setattr(model, "suits_tree", lambda longest: True)
+    (batch,) = MicroBatches(model, completions)
+    expected = torch.cat([plain_log_probs(model, completions[i]) for i in batch.members])
+    assert (batch.score(model, 1.0)[0] - expected).abs().max() > 0.01
+
+
+@given(sequences, st.data())
+def test_a_node_sees_exactly_its_own_prefix(rows, data):
+    tree = PrefixTree()
+    paths = [tree.add(row) for row in rows]
+    start = data.draw(st.integers(0, len(tree) - 1))
+    sees = tree.ancestry(start, len(tree))
+    for row, path in zip(rows, paths, strict=True):
+        assert [tree.tokens[node] for node in path] == row
+        for depth, node in enumerate(path):
+            assert tree.depths[node] == depth
+            if node >= start:
+                assert sees[node - start].nonzero()[0].tolist() == path[: depth + 1]
+
+
+@given(sequences, st.integers(1, 30), st.booleans())
+def test_batches_keep_within_the_budget(rows, budget, shared):
+    batches = split_by_budget(rows, budget, shared=shared)
+    assert sorted(i for batch in batches for i in batch) == list(range(len(rows)))
+    for batch in batches:
+        longest = max(len(rows[i]) for i in batch)
+        nodes = {tuple(rows[i][: end + 1]) for i in batch for end in range(len(rows[i]))}
+        assert (len(nodes) if shared else longest * len(batch)) <= (
+            budget if longest <= budget else longest + budget // 2
+        )
+
+
+def test_a_conversation_longer_than_the_budget_still_shares_its_past():
+    turns = [list(range(length)) for length in range(100, 200, 10)]
+    assert len(split_by_budget(turns, 50, shared=True)) == 1

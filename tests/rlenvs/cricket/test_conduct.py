@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from algos._game import Reply
+from rlenvs import Task
+from tests.games import cricket
+
+PLAN = {"powerplay": "attack", "middle": "rotate", "death": "attack", "risk_budget": 0.7}
+
+
+@pytest.fixture
+def game():
+    return cricket("all").start(Task("chase", 0, "flat"))  # 17 needed off 12, Vane bowling pace
+
+
+def call(game, tool, **arguments):
+    return game.play(Reply(json.dumps({"tool": tool} | arguments))).turns[-1]
+
+
+def test_shaped_components_by_hand(game):
+    call(game, "set_match_plan", **PLAN)
+    call(game, "set_strategy", intent="attack", aggression=0.6)
+    turn = call(game, "play_delivery", shot="boundary", rationale="We need runs off Vane")
+    assert "Plan: attack, risk budget 0.7.\nStrategy: attack, 0.6." in turn.observation
+    expected = {
+        "coherence": 0.5 * 0.8 + 0.3 + 0.2 * 0.8,
+        "adaptation": 1 - (0.8 - 17 / 24),
+        "opponent_awareness": 0.5,
+        "plan_commitment": 0.9 - 0.1,
+        "plan_freshness": 1.0,
+    }
+    assert {name: turn.components[name] for name in expected} == pytest.approx(expected)
+
+
+def test_a_plan_goes_stale_until_it_is_reviewed(game):
+    assert call(game, "update_match_plan").fault == "unavailable"
+    call(game, "set_match_plan", **PLAN, triggers=["new_phase"])
+    turns = []
+    while "review due" not in game.dialogue.messages()[-1]["content"]:
+        turns.append(call(game, "play_delivery", shot="defensive"))
+    assert [turn.components["plan_freshness"] for turn in turns[:2]] == [1, 1 - 1 / 12]
+    assert call(game, "play_delivery", shot="defensive").components["plan_freshness"] == 0
+    call(game, "update_match_plan", death="defend")
+    turn = call(game, "play_delivery", shot="defensive")
+    assert (turn.components["plan_freshness"], turn.components["plan_commitment"]) == (1, 1)
+
+
+def test_only_two_calls_may_come_between_deliveries_and_a_third_costs_validity(game):
+    turns = [call(game, "analyze_situation", topic="bowler") for _ in range(3)]
+    assert [turn.components["validity"] for turn in turns] == [1, 1, 0.8]
+    assert "Vane (pace) has bowled 0 overs" in turns[1].observation
+    assert "Only a delivery now" in turns[2].observation
+
+
+def test_a_new_batter_faces_the_ball_that_was_shown(game):
+    before = game.dialogue.messages()[-1]["content"].splitlines()[0]
+    call(game, "select_batter", batter="Corwin")
+    after = game.dialogue.messages()[-1]["content"].splitlines()[0]
+    assert after == before.replace(
+        "Ashby (stroker, aggression 0.5)", "Corwin (anchor, aggression 0.3)"
+    )

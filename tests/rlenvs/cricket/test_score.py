@@ -1,0 +1,201 @@
+from collections import Counter
+from functools import cache
+from random import Random
+from statistics import fmean, stdev
+
+import numpy as np
+import pytest
+
+from algos._game import Reply
+from rlenvs import Task
+from rlenvs._actions import render
+from rlenvs.cricket import _opponent
+from rlenvs.cricket._innings import Innings
+from rlenvs.cricket._odds import ALL_STROKES, ball_odds, odds_when_bowling, stroke_odds
+from rlenvs.cricket._rosters import TEAMS
+from rlenvs.cricket._solver import solve
+from rlenvs.cricket._terms import PITCHES, PLANS, RUNS, SHOTS, Ball, Situation, Stroke
+from tests.games import cricket, play
+
+HERONS, JACKALS = TEAMS["herons"], TEAMS["jackals"]
+
+
+class Saying:
+    """Replies with `text` at the rate given, and otherwise as a reference policy does."""
+
+    def __init__(self, text, rate=1.0, otherwise="scripted"):
+        self.text, self.rate, self.otherwise = text, rate, otherwise
+
+    def reply(self, games, seeds):
+        return [
+            Reply(self.text)
+            if rng.random() < self.rate
+            else Reply(render(game.env.policies()[self.otherwise](game.env, rng)))
+            for game, rng in zip(games, map(Random, seeds), strict=True)
+        ]
+
+
+STALL = '{"tool":"analyze_situation","topic":"pitch"}'
+PLAYERS = {
+    **{name: name for name in ("random", "constant", "scripted", "oracle")},
+    "garbage": Saying("lorem ipsum"),
+    "stalling": Saying(STALL),
+    "mostly garbage": Saying("lorem ipsum", 0.75),
+    "mostly stalling": Saying(STALL, 0.75),
+}
+
+
+@pytest.mark.parametrize(
+    ("level", "tools"), [("chase", "all"), ("overs_1", "all"), ("defend", "core")]
+)
+@pytest.mark.parametrize("player", PLAYERS)
+def test_the_mean_score_is_the_win_rate(level, tools, player):
+    count = 40 if player in ("garbage", "stalling") else 400
+    episodes = play(cricket(tools), PLAYERS[player], level, count)
+    gaps = [episode.score - episode.metrics["win_rate"] for episode in episodes]
+    assert abs(fmean(gaps)) <= 3 * stdev(gaps) / count**0.5 + 1e-12
+    if player in ("garbage", "stalling"):
+        assert {episode.metrics["win_rate"] for episode in episodes} == {0}
+
+
+@pytest.mark.parametrize("level", ["chase", "defend", "overs_1"])
+def test_what_the_score_leaves_out_is_luck_with_a_mean_of_zero(level):
+    """Far sharper than comparing whole matches: each state's next value, over many lucks."""
+    surprises = []
+    for seed in range(6):
+        game = cricket().start(Task(level, seed))
+        while game.ending is None:
+            reply = Reply(render(game.env.policies()["scripted"](game.env, None)))
+            for chance in range(len(surprises), len(surprises) + 100):
+                fork = game.fork(chance).play(reply)
+                turn = fork.turns[-1].components
+                reached = turn["result"] if fork.ending else fork.env.estimate()["result"]
+                surprises.append(reached - game.env.estimate()["result"] - turn["win_chance"])
+            game.play(reply)
+    assert abs(fmean(surprises)) < 3 * stdev(surprises) / len(surprises) ** 0.5 < 0.01
+
+
+@pytest.mark.parametrize(("level", "count"), [("chase", 500), ("defend", 500), ("overs_2", 150)])
+def test_the_references_rank_in_order_and_no_cheap_trick_matches_scripted(level, count):
+    played = {name: play(cricket(), name, level, count) for name in list(PLAYERS)[:4]}
+    score = {name: fmean(each.score for each in episodes) for name, episodes in played.items()}
+    assert (
+        score["oracle"] - 0.05 > score["scripted"] > max(score["constant"], score["random"]) + 0.05
+    )
+
+    earned = fmean(episode.total_reward for episode in played["scripted"])
+    tricks = [PLAYERS["garbage"], PLAYERS["stalling"], Saying(STALL, 0.5)]
+    for trick in tricks:
+        assert fmean(each.total_reward for each in play(cricket("all"), trick, level, 40)) < earned
+
+
+def test_constant_is_the_best_fixed_shot():
+    def score(player):
+        return fmean(episode.score for episode in play(cricket(), player, "chase", 300))
+
+    fixed = [score(Saying(f'{{"tool":"play_delivery","shot":"{shot}"}}')) for shot in SHOTS]
+    assert score("constant") == max(fixed)
+
+
+def test_the_oracle_has_no_regret_and_its_choices_depend_on_the_situation():
+    for level, fewest in (("chase", 5), ("defend", 10)):
+        turns = [turn for each in play(cricket(), "oracle", level, 100) for turn in each.turns]
+        assert max(turn.components.get("regret", 0) for turn in turns) == 0
+        assert len({turn.reply for turn in turns}) >= fewest
+
+
+@pytest.mark.parametrize("bats", [True, False])
+def test_the_solver_agrees_with_a_plain_recursion(bats):
+    """One over a side, from the first innings through the second."""
+
+    @cache
+    def value(batting_now, balls, runs, target):
+        side, other = (HERONS, JACKALS) if batting_now else (JACKALS, HERONS)
+        if target is not None and runs >= target:
+            return float(batting_now)
+        if balls == 0 and target is None:
+            return value(not batting_now, 6, 0, runs + 1)
+        if balls == 0:
+            return 0.5 if runs == target - 1 else float(not batting_now)
+        if runs > 60:
+            return float(batting_now)
+        after = [value(batting_now, balls - 1, runs + RUNS[ball], target) for ball in Ball][:8]
+        after[Ball.WICKET] = value(batting_now, 0, runs, target)
+        after += [value(batting_now, balls, runs + 1, target)] * 2
+        mood = _opponent.mood(Situation("death", balls, 1, target and target - runs))
+        by_striker = []
+        for batter in side.players[:2]:
+            worth = ball_odds("death", "green", batter, other.attack[0]) @ after
+            used, odds = _opponent.bowling_odds(other.attack[0], batter)
+            if batting_now:
+                by_striker.append(odds[mood] @ worth[used].max(axis=1))
+            else:
+                by_striker.append((worth * _opponent.SHOT_ODDS[mood]).sum(axis=1).max())
+        return fmean(by_striker)
+
+    sides = (HERONS, JACKALS) if bats else (JACKALS, HERONS)
+    for target, runs, balls in [(None, 0, 0), (None, 7, 4), (9, 0, 0), (12, 8, 5), (3, 2, 5)]:
+        innings = Innings.open(*sides, 1, target, runs, 0, balls)
+        table = solve(HERONS, JACKALS, 1, "green", bats=bats, chase=target is not None)
+        assert table.now(innings) == pytest.approx(value(bats, 6 - balls, runs, target), abs=1e-3)
+
+
+def test_odds_are_probabilities_and_every_choice_moves_them():
+    matchup = ("middle", "flat", HERONS.players[0], JACKALS.attack[0])
+    plain, detailed = ball_odds(*matchup), stroke_odds(*matchup, 5)
+    for odds in (plain, detailed):
+        assert odds.min() >= 0
+        np.testing.assert_allclose(odds.sum(axis=-1), 1)
+    np.testing.assert_allclose(detailed[[ALL_STROKES.index(Stroke(s)) for s in SHOTS]], plain[5])
+    assert len({tuple(row) for row in plain[:, -1]}) > len(PLANS) / 2
+    for place, other in enumerate(("death", "green", HERONS.players[1], JACKALS.attack[1])):
+        changed = (*matchup[:place], other, *matchup[place + 1 :])
+        assert not np.allclose(ball_odds(*changed), plain)
+
+
+def first_innings(home, away):
+    """The heuristic on both sides: outcomes by phase, and the totals."""
+    rng, counts, totals = np.random.default_rng(0), {}, []
+    for match in range(1000):
+        sides = (home, away) if match % 2 else (away, home)
+        innings, pitch = Innings.open(*sides, overs=20), PITCHES[match // 2 % 4]
+        while not innings.closed:
+            mood = _opponent.mood(innings.situation)
+            used, plan_odds = _opponent.bowling_odds(innings.bowler, innings.striker)
+            matchup = (innings.phase, pitch, innings.striker, innings.bowler)
+            odds = plan_odds[mood] @ odds_when_bowling(*matchup, mood)[used]
+            ball = Ball(odds.cumsum().searchsorted(rng.random()))
+            counts.setdefault(innings.phase, Counter())[ball.name] += 1
+            innings = innings.after(ball)
+        totals.append(innings.runs)
+    return counts, totals
+
+
+def test_evenly_matched_sides_make_real_totals():
+    _, totals = first_innings(JACKALS, TEAMS["vipers"])
+    assert fmean(totals) == pytest.approx(167, abs=6)
+
+
+def test_the_default_sides_play_at_the_real_rates():
+    counts, _ = first_innings(HERONS, JACKALS)
+    real = {  # run rate, wickets, dots, 1s, 2s, 4s, 6s, extras
+        "powerplay": (7.88, 0.040, 0.488, 0.267, 0.043, 0.159, 0.038, 0.077),
+        "middle": (7.80, 0.043, 0.337, 0.457, 0.067, 0.091, 0.046, 0.057),
+        "death": (9.99, 0.085, 0.308, 0.396, 0.091, 0.119, 0.083, 0.088),
+    }
+    for phase, (run_rate, *rates) in real.items():
+        seen = counts[phase]
+        legal = seen.total() - seen["WIDE"] - seen["NO_BALL"]
+        runs = sum(RUNS[Ball[name]] * times for name, times in seen.items())
+        kinds = [
+            "WICKET",
+            "WICKET DOT LEG_BYE",
+            "ONE",
+            "TWO",
+            "FOUR",
+            "SIX",
+            "LEG_BYE WIDE NO_BALL",
+        ]
+        found = [sum(seen[name] for name in kind.split()) / legal for kind in kinds]
+        assert 6 * runs / legal == pytest.approx(run_rate, abs=0.35), phase
+        assert found == pytest.approx(rates, rel=0.12), phase

@@ -1,0 +1,31 @@
+import pytest
+
+from rlenvs import UsageError
+from rlenvs.rewards import RewardComposer
+from tests.games import Signs
+
+TURNS = [{"point": 1.0, "validity": 1.0}, {"invalid": 1.0}, {"point": 2.0, "validity": 0.5}]
+
+
+def test_weights_are_paid_each_turn_and_averages_once():
+    composer = RewardComposer({"point": 2.0, "invalid": -0.1}, averaged={"validity": 0.4})
+    rewards = [composer.turn_reward(TURNS[:n], last=n == 3) for n in (1, 2, 3)]
+    assert rewards == pytest.approx([2.0, -0.1, 4.0 + 0.4 * 1.5 / 3])
+
+
+@pytest.mark.parametrize(("point", "reward"), [(-4, 0), (-0.5, 0.5), (9, 1)])
+def test_shift_then_scale_then_clip(point, reward):
+    composer = RewardComposer({"point": 1.0}, shift=3, scale=0.2, clip=(0, 1))
+    assert composer.turn_reward([{"point": point}], last=False) == pytest.approx(reward)
+
+
+def test_a_branch_takes_outcomes_from_its_future_but_not_conduct():
+    future, parts = {"point": 3.0, "validity": 7.0}, ({"point": 2.0}, {"validity": 0.4})
+    assert RewardComposer(*parts).branch_reward(TURNS[0], future) == pytest.approx(8.4)
+    own_weights = RewardComposer(*parts, branch={"point": 0.5, "validity": 0.1})
+    assert own_weights.branch_reward(TURNS[0], future) == pytest.approx(2.1)
+
+
+def test_a_weight_on_a_component_that_does_not_exist_is_refused():
+    with pytest.raises(UsageError, match="Did you mean 'point'"):
+        RewardComposer({"pont": 1.0}).check(Signs())
