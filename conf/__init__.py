@@ -1,0 +1,1 @@
+"""Hydra config groups; a package so that an installed `scrimmage` finds them."""

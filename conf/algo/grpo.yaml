@@ -1,0 +1,16 @@
+_target_: algos.trainers.PolicyGradient
+advantage:
+  _target_: algos.advantages.GroupRelative
+  divide_by_std: true
+loss:
+  _target_: algos.losses.ClippedSurrogate
+  clip_low: 0.2
+  clip_high: 0.2
+  average_over: sequences
+  kl_weight: 0.01
+  entropy_weight: 0.2
+  entropy_over: listed # choices that the grammar lists; `all` takes in free text
+epochs: 1
+learning_rate: 3e-4
+schedule: linear
+warmup_steps: 3

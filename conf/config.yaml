@@ -1,0 +1,58 @@
+defaults:
+  - _self_
+  - rollout: episode # an environment or an algorithm may choose another
+  - curriculum: none
+  - model: smollm2_135m
+  - gpu_tier: auto
+  - logger: tensorboard
+  - reward: default
+  - env: cricket
+  - algo: grpo
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: default
+
+mode: train # train, eval or play
+seed: 0
+level: null # null is the environment's first and shortest
+policy: model # for mode=eval: model, or a reference policy
+decoding: constrained # or free
+max_reply_tokens: null # null is the environment's own allowance
+
+train:
+  steps: 100
+  save_every: 10
+  temperature: 1.0
+  top_p: 1.0
+
+eval:
+  episodes: 48
+  temperature: 0.0 # greedy
+  split: test # use validation while tuning
+  benchmark: null # a pack of fixed scenarios, in place of generated ones
+  every: 25 # steps between checks on validation seeds; null for none
+  validation_episodes: 12
+
+wrappers: # innermost first
+  parse:
+    _target_: rlenvs.wrappers.ParseReplies
+  limit:
+    _target_: rlenvs.wrappers.TurnLimit
+    turns: null # null is the environment's own limit
+  history:
+    _target_: rlenvs.wrappers.History
+    turns: 0 # earlier turns shown; null shows them all
+
+hydra:
+  output_subdir: null # the run writes its own config.yaml, and never over another run's
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${hydra:runtime.choices.env}_${mode}_seed${seed}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_sweep
+  help:
+    app_name: scrimmage
+    header: |
+      Train a language-model agent with RL, and see whether it learned.
+
+        mode=train  evaluate, train, evaluate again and write a report (the default)
+        mode=eval   score a model, an adapter or a reference policy on held-out seeds
+        mode=play   play an episode yourself

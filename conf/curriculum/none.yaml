@@ -1,0 +1,2 @@
+_target_: algos.curricula.OneLevel
+level: ${level}

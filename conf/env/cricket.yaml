@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /rollout: branch
+
+env:
+  _target_: rlenvs.cricket.Cricket
+  team: herons # herons, jackals, otters or vipers
+  rival: jackals
+  tools: core # or all
+  opponent: heuristic

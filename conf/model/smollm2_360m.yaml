@@ -1,0 +1,3 @@
+defaults: [smollm2_135m, _self_]
+
+name: HuggingFaceTB/SmolLM2-360M-Instruct

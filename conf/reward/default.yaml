@@ -1,0 +1,14 @@
+# Serves any environment. One with a file in presets/default/ changes what it needs.
+defaults:
+  - _self_
+  - optional presets/default@_here_: ${env}
+
+_target_: rlenvs.rewards.RewardComposer
+weights:
+  score: 1.0
+  invalid: -0.1
+averaged: {}
+branch: null
+shift: 0.0
+scale: 1.0
+clip: null

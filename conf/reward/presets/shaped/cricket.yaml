@@ -1,0 +1,26 @@
+# An episode: 0.55 result and 0.45 for the rest, plus 0.1 plan commitment and 0.05 validity.
+weights:
+  win_chance: 0.0
+  delay: 0.0
+  invalid: 0.0
+  result: 0.55
+  runs: 0.1
+  wickets: 0.05
+  regret: -0.1
+averaged:
+  coherence: 0.08
+  adaptation: 0.04
+  opponent_awareness: 0.03
+  plan_freshness: 0.03
+  brevity: 0.02
+  plan_commitment: 0.1
+  validity: 0.05
+# A branch: 0.45 outcome, 0.40 behaviour and 0.15 validity.
+branch:
+  result: 0.45
+  coherence: 0.16
+  adaptation: 0.08
+  opponent_awareness: 0.06
+  plan_commitment: 0.06
+  plan_freshness: 0.04
+  validity: 0.15

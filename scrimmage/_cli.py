@@ -1,0 +1,85 @@
+"""The command line: Hydra composes the config, and mistakes become short messages."""
+
+import os
+import re
+import sys
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from rlenvs import UsageError
+from scrimmage._config import build_job, config_keys
+
+
+@hydra.main(config_path="pkg://conf", config_name="config", version_base="1.3")
+def _run(config: DictConfig) -> None:
+    runtime = HydraConfig.get().runtime
+    folder = Path(runtime.output_dir)
+    try:
+        job = build_job(config, runtime.choices)
+        # Imported late: playing should not wait for the libraries that a report needs.
+        if job.settings.mode == "play":
+            from scrimmage._play import play
+
+            play(job)
+        else:
+            from scrimmage._run import run
+
+            run(job, folder)
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # Hydra makes it even when nothing comes to be written
+
+
+def main() -> None:
+    show_everything = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would print its errors and exit by itself
+    try:
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if show_everything or not _is_a_mistake(error):
+            raise
+        print(f"Error: {_explain(error)}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _is_a_mistake(error: Exception) -> bool:
+    """Hydra raises a bare ValueError for a group given a number or null."""
+    known = isinstance(error, UsageError | HydraException | OmegaConfBaseException)
+    return known or str(error).startswith("Config group override")
+
+
+def _explain(error: Exception) -> str:
+    text = str(error).strip()
+    if isinstance(error, UsageError):
+        return text
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if group.startswith("reward/presets"):
+            return f"The environment '{name}' has no such reward preset. Use reward=default."
+        options = [option for option in error.options if option != "presets"]
+        return f"Unknown {group} '{name}'.{_hint(name, options)} Choose from: {', '.join(options)}."
+    if unknown := re.match(r"Could not override '([^']+)'", text):
+        key = unknown[1]
+        return (
+            f"Unknown setting '{key}'.{_hint(key, config_keys())} "
+            f"--help lists them; +{key}=... adds one, such as a reward weight."
+        )
+    if text.startswith("Ambiguous value"):
+        return f"{text.splitlines()[0]}. Add -m to sweep over the values, or write a list as [a,b]."
+    return f"{text.splitlines()[0]}\nSettings are given as key=value; --help lists them."
+
+
+def _hint(name: str, known: list[str]) -> str:
+    same_ending = [key for key in known if key.split(".")[-1] == name.split(".")[-1]]
+    close = get_close_matches(name, known, n=1, cutoff=0.8) or same_ending
+    close = close or get_close_matches(name, known, n=1)
+    return f" Did you mean '{close[0]}'?" if close and close[0] != name else ""

@@ -1,0 +1,54 @@
+"""A person plays an episode, seeing what a model would see."""
+
+import json
+import shlex
+from collections.abc import Sequence
+
+from algos._game import Reply
+from algos._seeds import episode_seed
+from rlenvs import Action, Option, Task
+from rlenvs._actions import describe
+from scrimmage._job import Job
+
+_HELP = """Type a call as JSON, or for short: [tool] value value name=value
+Without a tool, the first that is legal is meant. ? lists the legal calls, and q quits."""
+
+
+def play(job: Job) -> None:
+    game = job.arena.start(Task(job.settings.level, episode_seed("train", job.settings.seed)))
+    print(game.dialogue.messages()[0]["content"], _HELP, sep="\n\n")
+    while game.ending is None:
+        print(f"\n{game.dialogue.messages()[-1]['content']}")
+        try:
+            line = input("> ").strip()
+        except EOFError:
+            line = "q"
+        if line in ("q", "quit"):
+            print("Left unfinished.")
+            return
+        if line in ("?", ""):
+            print(*map(describe, game.env.options()), sep="\n")
+            continue
+        turn = game.play(Reply(expand(line, game.env.options(), game.env.actions))).turns[-1]
+        print(f"{'' if turn.fault else turn.commentary} (reward {turn.reward:+.3f})".strip())
+    episode = game.episode()
+    print(f"\nScore {episode.score:.3f}, total reward {episode.total_reward:+.3f}")
+    print(", ".join(f"{name} {value:g}" for name, value in episode.metrics.items()))
+
+
+def expand(line: str, options: Sequence[Option], declared: Sequence[type[Action]]) -> str:
+    """Shorthand as JSON. Anything else is left for the parser to judge."""
+    if "{" in line or "<" in line:
+        return line
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        return line
+    named = {action.tool: action for action in declared}
+    action = named[words.pop(0)] if words[0] in named else options[0].action
+    values = [word for word in words if "=" not in word]
+    if len(values) > len(action.model_fields):
+        return line
+    arguments = dict(zip(action.model_fields, values, strict=False))
+    arguments |= dict(word.split("=", 1) for word in words if "=" in word)
+    return json.dumps({"tool": action.tool} | arguments)

@@ -1,0 +1,121 @@
+"""The report's figures, each as a caption and an SVG."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from io import StringIO
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from scrimmage._records import EpisodeRecord, Summary
+from scrimmage._statistics import estimate, trend
+from scrimmage._verdict import by_policy
+
+_BLUE, _GREY, _RED = "#1f66b3", "#8a8f98", "#c4432b"
+_STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "font.size": 9,
+    "text.parse_math": False,  # a policy's name is text
+    "svg.hashsalt": "0",
+}
+_WINDOW = 10
+_CURVES = {
+    "Loss and its parts": ("loss", "policy_loss"),
+    "Entropy and KL to the reference, in nats for each chosen token": ("entropy", "kl"),
+    "Shares of replies and groups": ("format_rate", "cut_off_replies", "uniform_groups"),
+    "Gradient norm, before clipping": ("grad_norm",),
+}
+Rows = Sequence[Mapping[str, float]]
+
+
+def figures(
+    summary: Summary, episodes: Sequence[EpisodeRecord], rows: Rows
+) -> list[tuple[str, str]]:
+    with rc_context(_STYLE):
+        return [(caption, _svg(axes)) for caption, axes in _draw(summary, episodes, rows)]
+
+
+def _draw(
+    summary: Summary, episodes: Sequence[EpisodeRecord], rows: Rows
+) -> Iterator[tuple[str, Axes]]:
+    yield "Held-out score, with 95% intervals", _scores(summary)
+    final = by_policy(episodes)
+    if "trained" in final:
+        yield "Trained less untrained, for each held-out seed", _lift(final)
+    if periodic := by_policy(episodes, "periodic"):
+        yield "Score on validation seeds, with a 95% band", _validation(periodic)
+    if rows:
+        yield "Training reward, with its moving average and fitted line", _reward(rows)
+        for caption, keys in _CURVES.items():
+            yield caption, _curves(rows, keys)
+
+
+def _scores(summary: Summary) -> Axes:
+    axes, scores = _axes("score"), summary.scores.values()
+    colours = [_BLUE] + [_GREY] * (len(scores) - 1)
+    reaches = [each.ci95[1] - each.mean for each in scores]
+    axes.barh(list(summary.scores), [each.mean for each in scores], xerr=reaches, color=colours)
+    axes.invert_yaxis()
+    return axes
+
+
+def _lift(final: Mapping[str, Sequence[EpisodeRecord]]) -> Axes:
+    pairs = zip(final["trained"], final["untrained"], strict=True)
+    lifts = sorted(after.score - before.score for after, before in pairs)
+    axes = _axes("seeds, in order of difference")
+    axes.bar(range(len(lifts)), lifts, color=[_BLUE if lift > 0 else _RED for lift in lifts])
+    axes.axhline(0, color="black", linewidth=0.6)
+    return axes
+
+
+def _validation(periodic: Mapping[str, Sequence[EpisodeRecord]]) -> Axes:
+    axes, model = _axes("step"), periodic["trained"]
+    steps = sorted({episode.step for episode in model})
+    points = [estimate([each.score for each in model if each.step == step]) for step in steps]
+    axes.plot(steps, [point.mean for point in points], "o-", color=_BLUE, label="model")
+    lows, highs = zip(*(point.ci95 for point in points), strict=True)
+    axes.fill_between(steps, lows, highs, color=_BLUE, alpha=0.15, linewidth=0)
+    for number, (name, played) in enumerate(periodic.items()):
+        if name != "trained":
+            level = float(np.mean([episode.score for episode in played]))
+            axes.axhline(level, color=f"C{number}", linestyle="--", linewidth=1, label=name)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return axes
+
+
+def _reward(rows: Rows) -> Axes:
+    axes = _axes("step")
+    steps, rewards = [row["step"] for row in rows], [row["reward"] for row in rows]
+    smooth = [np.mean(rewards[max(0, at + 1 - _WINDOW) : at + 1]) for at in range(len(rows))]
+    slope, intercept, _ = trend(steps, rewards)
+    axes.plot(steps, rewards, ".", color=_GREY, markersize=4)
+    axes.plot(steps, smooth, color=_BLUE, label=f"last {_WINDOW} steps")
+    line = [intercept + slope * step for step in steps]
+    axes.plot(steps, line, "--", color=_RED, linewidth=1, label=f"slope {slope:+.2g} a step")
+    axes.legend()
+    return axes
+
+
+def _curves(rows: Rows, keys: Sequence[str]) -> Axes:
+    axes = _axes("step")
+    for key in keys:
+        if logged := [row for row in rows if key in row]:
+            axes.plot([row["step"] for row in logged], [row[key] for row in logged], label=key)
+    if axes.lines:
+        axes.legend()
+    return axes
+
+
+def _axes(x_label: str) -> Axes:
+    return Figure(figsize=(5, 2.8), layout="constrained").add_subplot(xlabel=x_label)
+
+
+def _svg(axes: Axes) -> str:
+    figure, text = axes.get_figure(root=True), StringIO()
+    assert figure is not None
+    figure.savefig(text, format="svg", metadata={"Date": None})
+    return text.getvalue()

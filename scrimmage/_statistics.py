@@ -1,0 +1,49 @@
+"""Intervals and tests. Identical scores give plain answers, never NaN."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+from scrimmage._records import Difference, Estimate
+
+_ROUNDING = 1e-12  # differences this small are sums taken in another order
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    """The mean with its t interval."""
+    mean, n = float(np.mean(values)), len(values)
+    reach = float(stats.t.ppf(0.975, n - 1) * np.std(values, ddof=1) / np.sqrt(n))
+    return Estimate(mean=mean, ci95=(mean - reach, mean + reach), n=n)
+
+
+def compare(first: Sequence[float], second: Sequence[float]) -> Difference:
+    """`first` less `second`, pair by pair, with a percentile bootstrap interval."""
+    gaps = np.subtract(first, second)
+    gaps[np.abs(gaps) < _ROUNDING] = 0.0
+    mean = float(gaps.mean())
+    if np.ptp(gaps) < _ROUNDING:
+        interval, p, d = (mean, mean), float(mean == 0), 0.0 if mean == 0 else None
+    else:
+        resampled = stats.bootstrap((gaps,), np.mean, method="percentile", batch=500, rng=0)
+        interval = tuple(resampled.confidence_interval)
+        p, d = stats.ttest_1samp(gaps, 0).pvalue, mean / gaps.std(ddof=1)
+    return Difference(
+        mean=mean,
+        ci95=interval,
+        n=len(gaps),
+        p=p,
+        p_wilcoxon=stats.wilcoxon(gaps).pvalue if gaps.any() else 1.0,
+        p_mann_whitney=stats.mannwhitneyu(first, second).pvalue if gaps.any() else 1.0,
+        cohens_d=d,
+        win_rate=float(np.mean(gaps > 0)),
+        tie_rate=float(np.mean(gaps == 0)),
+    )
+
+
+def trend(steps: Sequence[float], values: Sequence[float]) -> tuple[float, float, float]:
+    """The fitted line's slope and intercept, and the slope's p-value."""
+    if len(steps) < 3 or np.ptp(values) < _ROUNDING:
+        return 0.0, float(np.mean(values)), 1.0
+    line = stats.linregress(steps, values)
+    return line.slope, line.intercept, line.pvalue

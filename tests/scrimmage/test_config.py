@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+from hydra import compose, initialize_config_module
+
+import conf
+from scrimmage._config import build_job
+
+OPTIONS = sorted(
+    f"{path.parent.name}={path.stem}" for path in Path(conf.__file__).parent.glob("*/*.yaml")
+)
+
+
+def job_for(*overrides):
+    with initialize_config_module("conf", version_base="1.3"):
+        config = compose("config", list(overrides))
+    return build_job(config, {"env": "cricket", "algo": "grpo"})
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_option_of_every_group_builds(option):
+    job = job_for(option)
+    assert job.training.curriculum(1, None) == job.settings.level == "chase"
+
+
+def test_the_shaped_reward_has_its_stated_proportions():
+    composer = job_for("reward=shaped").arena.composer
+    extras = {"plan_commitment": 0.1, "validity": 0.05}
+    assert composer.averaged.items() >= extras.items()
+    total = sum(map(abs, (composer.weights | composer.averaged).values())) - sum(extras.values())
+    assert composer.weights["result"] / total == pytest.approx(0.55)
+    branch = dict(composer.branch)
+    assert (branch.pop("result"), branch.pop("validity")) == (0.45, 0.15)
+    assert sum(branch.values()) == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("env=criket", "Unknown env 'criket'. Did you mean 'cricket'?"),
+        ("algo=a2c", "Choose from: grpo"),
+        ("reward=shapd", "Choose from: default, shaped"),
+        ("algos=grpo", "Unknown setting 'algos'. Did you mean 'algo'?"),
+        ("train.stpes=3", "Did you mean 'train.steps'?"),
+        ("env.level=chase", "Did you mean 'level'?"),
+        ("+train.stpes=3", "Unknown setting 'train.stpes'"),
+        ("+sede=3", "Unknown setting 'sede'"),
+        ("+env.overs=3", "Unknown setting 'env.overs'"),
+        ("+algo.loss.beta=3", "Unknown setting 'algo.loss.beta'"),
+        ("+wrappers.history.last=3", "Unknown setting 'wrappers.history.last'"),
+        ("+reward.weights.rums=1", "Did you mean 'runs'?"),
+        ("~env", "env"),
+        ("env=null", "must be a string"),
+        ("train.steps", "key=value"),
+        ("seed=0,1", "-m"),
+        ("seed=${nowhere}", "nowhere"),
+        ("train.steps=many", "train.steps=many will not do. Input should be a valid integer"),
+        ("train.steps=0", "greater than 0"),
+        ("train.temperature=0", "train.temperature=0"),
+        ("train.top_p=1.5", "train.top_p=1.5"),
+        ("eval.episodes=1", "greater than or equal to 2"),
+        ("algo.learning_rate=nan", "algo.learning_rate=nan"),
+        ("algo.loss.average_over=rows", "algo.loss.average_over=rows"),
+        ("algo.advantage._target_=algos.advantages.Best", "algos.advantages.Best"),
+        ("rollout.group_size=1", "rollout.group_size=1"),
+        ("rollout.reached_by=magic", "Choose from: model, random"),
+        ("wrappers.history.turns=-1", "wrappers.history.turns=-1"),
+        ("reward.clip=[1,0]", "low < high"),
+        ("mode=trian", "'train', 'eval' or 'play'"),
+        ("decoding=greedy", "'constrained' or 'free'"),
+        ("level=overs_21", "Unknown level 'overs_21'"),
+        ("env.tools=some", "env.tools=some"),
+        ("env.team=heron", "Did you mean 'herons'?"),
+        ("env.team=jackals", "cannot play themselves"),
+        ("eval.benchmark=finals", "Choose from: pitches, pressure"),
+        ("mode=eval policy=scriptd", "Did you mean 'scripted'?"),
+        ("policy=scripted", "Add mode=eval"),
+        ("model.thinking=true", "decoding=free"),
+        ("model.name=nobody/no-such-model", "Cannot load the model 'nobody/no-such-model'"),
+        ("model.name=/no/such/folder", "Cannot load the model '/no/such/folder'"),
+        ("model=tiny model.adapter=no/such/adapter", "Cannot find the adapter"),
+        ("model=tiny model.adapter=.", "no adapter_config.json"),
+        ("model=tiny level=overs_10 wrappers.history.turns=null env.tools=all", "outgrow"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_before_any_work(launch, tmp_path, arguments, message):
+    code, _, err = launch(*arguments.split())
+    assert code == 2
+    assert message in err
+    assert len(err) < 600
+    assert "Traceback" not in err
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,209 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from peft import PeftModel
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from algos import _tiny
+from algos.trainers import _Trainer
+
+LAUNCH = Path(__file__).parents[2] / "launch.py"
+WEIGHTS = "adapter/adapter_model.safetensors"
+QUICK = (
+    "model=tiny",
+    "train.steps=4",
+    "eval.episodes=3",
+    "eval.every=2",
+    "eval.validation_episodes=2",
+)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def without_timings(rows):
+    return [{key: row[key] for key in row if not key.startswith("seconds/")} for row in rows]
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def assert_same_result(first, second):
+    for name in (WEIGHTS, "summary.json", "episodes.jsonl"):
+        assert (first / name).read_bytes() == (second / name).read_bytes(), name
+    metrics = [without_timings(read_lines(each / "metrics.jsonl")) for each in (first, second)]
+    assert metrics[0] == metrics[1]
+
+
+def in_another_process(folder, *arguments, hash_seed="1"):
+    subprocess.run(
+        [sys.executable, LAUNCH, *arguments, f"hydra.run.dir={folder}"],
+        env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        cwd=folder.parent,
+        check=True,
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return in_another_process(
+        tmp_path_factory.mktemp("runs") / "first", "env=cricket", "algo=grpo", *QUICK
+    )
+
+
+def test_a_run_folder_holds_what_is_promised(finished):
+    summary, episodes = summary_of(finished), read_lines(finished / "episodes.jsonl")
+    facts = {"format": 1, "status": "finished", "env": "cricket", "algo": "grpo", "seed": 0}
+    assert summary.items() >= (facts | {"steps": 4, "level": "chase"}).items()
+    subject, *others = ["trained", "untrained", "random", "constant", "scripted", "oracle"]
+    assert list(summary["scores"]) == [subject, *others]
+    assert list(summary["paired"]) == [f"trained_vs_{other}" for other in others]
+    for policy, score in summary["scores"].items():
+        played = [e for e in episodes if (e["policy"], e["purpose"]) == (policy, "final")]
+        assert [each["seed"] for each in played] == [2, 5, 8]
+        assert score["mean"] == pytest.approx(sum(each["score"] for each in played) / 3)
+    assert {each["seed"] for each in episodes if each["purpose"] == "periodic"} == {1, 4}
+
+    rows = read_lines(finished / "metrics.jsonl")
+    assert [(row["step"], "validation_score" in row) for row in rows] == [
+        (1, False),
+        (2, True),
+        (3, False),
+        (4, True),
+    ]
+    assert all(row["tokens/represented"] > 20 * row["tokens/computed"] for row in rows)
+    assert "level: chase" in (finished / "config.yaml").read_text()
+    assert json.loads((finished / "versions.json").read_text())["torch"] == torch.__version__
+    logged = EventAccumulator(str(finished / "tensorboard")).Reload().Scalars("reward")
+    assert [each.value for each in logged] == pytest.approx([row["reward"] for row in rows])
+
+
+def test_the_adapter_is_plain_peft_and_has_learned_something(finished):
+    base, ids = _tiny.network(_tiny.tokenizer()), torch.tensor([[1, 2, 3]])
+    before = base(ids).logits
+    assert not torch.allclose(
+        PeftModel.from_pretrained(base, finished / "adapter")(ids).logits, before
+    )
+
+
+def test_one_seed_gives_one_result_in_separate_processes(finished, tmp_path):
+    assert_same_result(finished, in_another_process(tmp_path / "second", *QUICK, hash_seed="2"))
+
+
+def test_another_seed_gives_another_result_on_the_same_test_tasks(finished, launch, tmp_path):
+    launch(*QUICK, "seed=1")
+    assert (tmp_path / "run" / WEIGHTS).read_bytes() != (finished / WEIGHTS).read_bytes()
+    for policy in ("untrained", "random"):
+        assert (
+            summary_of(tmp_path / "run")["scores"][policy] == summary_of(finished)["scores"][policy]
+        )
+
+
+@pytest.mark.parametrize(
+    ("steps_done", "trouble", "status"),
+    [(0, KeyboardInterrupt, "interrupted"), (3, MemoryError, "failed")],
+)
+def test_a_stopped_run_resumes_to_the_same_result(
+    finished, launch, tmp_path, monkeypatch, steps_done, trouble, status
+):
+    step = _Trainer.step
+
+    def step_until_trouble(trainer):
+        if trainer.steps_done == steps_done:
+            raise trouble
+        return step(trainer)
+
+    with monkeypatch.context() as patch, suppress(MemoryError):
+        patch.setattr(_Trainer, "step", step_until_trouble)
+        assert "To resume" in launch(*QUICK, "train.save_every=2").out
+    assert summary_of(tmp_path / "run")["status"] == status
+    assert f"Resuming after step {steps_done // 2 * 2}" in launch(*QUICK).out
+    assert_same_result(finished, tmp_path / "run")
+
+
+def test_a_finished_run_is_shown_again_and_another_may_not_take_its_folder(finished, launch):
+    before = {path: path.read_bytes() for path in finished.rglob("*") if path.is_file()}
+    again = launch(*QUICK, folder=finished)
+    assert "already finished" in again.out
+    assert summary_of(finished)["verdict"] in again.out
+    assert "seed was 0, is 1" in launch(*QUICK, "seed=1", folder=finished).err
+    assert before == {path: path.read_bytes() for path in finished.rglob("*") if path.is_file()}
+
+
+def test_a_folder_in_use_or_with_other_files_or_from_a_later_release_is_refused(launch, tmp_path):
+    scripted, folder = ("mode=eval", "policy=scripted"), tmp_path / "run"
+    folder.mkdir()
+    with FileLock(folder / ".lock"):
+        assert "Another process" in launch(*scripted).err
+    (folder / "metrics.jsonl").write_text("mine")
+    assert "already has metrics.jsonl" in launch(*scripted).err
+    (folder / "metrics.jsonl").unlink()
+    assert launch(*scripted).code == 0
+    (folder / "summary.json").write_text(json.dumps(summary_of(folder) | {"format": 2}))
+    assert "later release" in launch(*scripted).err
+
+
+def test_evaluating_an_adapter_repeats_the_runs_figures(finished, launch, tmp_path):
+    launch(*QUICK, "mode=eval", f"model.adapter={finished / 'adapter'}", "seed=5")
+    assert summary_of(tmp_path / "run")["scores"] == summary_of(finished)["scores"]
+
+
+def test_training_goes_on_from_an_adapter_with_its_own_rank(finished, launch, tmp_path):
+    launch(*QUICK, f"model.adapter={finished / 'adapter'}", "model.lora_rank=2")
+    folder = tmp_path / "run"
+    assert summary_of(folder)["scores"]["initial"] == summary_of(finished)["scores"]["trained"]
+    assert read_lines(folder / "metrics.jsonl")[0]["kl"] == 0
+    assert {min(each.shape) for each in load_file(folder / WEIGHTS).values()} == {16}
+
+
+def test_an_adapter_from_another_model_is_refused(finished, launch):
+    refusal = launch("mode=eval", f"model.adapter={finished / 'adapter'}")
+    assert "Set model.name=tiny-random" in refusal.err
+
+
+def test_a_reference_policy_is_evaluated_on_a_benchmark_without_torch(tmp_path):
+    program = "import sys, launch; launch.main(); assert 'torch' not in sys.modules"
+    arguments = ["mode=eval", "policy=oracle", "eval.benchmark=pressure", "eval.episodes=4"]
+    command = [sys.executable, "-c", program, *arguments, f"hydra.run.dir={tmp_path}"]
+    subprocess.run(command, cwd=LAUNCH.parent, check=True)
+    assert list(summary_of(tmp_path)["scores"]) == ["oracle"]
+    played = [
+        each["scenario"].removesuffix("_batting")
+        for each in read_lines(tmp_path / "episodes.jsonl")
+    ]
+    assert played == ["last_over", "collapse", "behind_the_rate", "last_over"]
+
+
+def test_nothing_plays_for_a_model_that_cannot_write_a_call(launch, tmp_path):
+    out = launch(*QUICK, "decoding=free", "max_reply_tokens=3", "wrappers.limit.turns=3").out
+    trained = summary_of(tmp_path / "run")["scores"]["trained"]
+    assert (trained["mean"], trained["format_rate"]) == (0, 0)
+    assert "equal rewards" in out
+    assert "cut off" in out
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "rollout=episode wrappers.history.turns=2 algo.epochs=2 logger=none",
+        "rollout=episode env.tools=all reward=shaped level=overs_1 wrappers.limit.turns=4",
+        "rollout.continuations=2 rollout.reached_by=random rollout.groups=2 reward=shaped",
+        "curriculum=none gpu_tier=cpu model.attention=eager train.top_p=0.9 eval.temperature=0.7",
+    ],
+)
+def test_options_combine(launch, tmp_path, arguments):
+    assert launch(*QUICK, "train.steps=2", "eval.every=null", *arguments.split()).code == 0
+    rows = read_lines(tmp_path / "run" / "metrics.jsonl")
+    assert all(row["grad_norm"] > 0 and row["sampler_gap"] < 1e-4 for row in rows)
+    assert summary_of(tmp_path / "run")["steps"] == len(rows) == 2
