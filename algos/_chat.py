@@ -8,6 +8,11 @@ from jinja2 import TemplateError
 from rlenvs import UsageError
 from rlenvs.wrappers import Message
 
+_GREETING: list[Message] = [
+    {"role": "system", "content": "Rules."},
+    {"role": "user", "content": "Hello."},
+]
+
 
 class Chat:
     def __init__(self, tokenizer: Any, model_stops: Sequence[int], *, thinking: bool) -> None:
@@ -17,6 +22,8 @@ class Chat:
         if not stops:
             raise UsageError("This model has no token that ends a turn. Use an instruct model.")
         self.end_of_turn, self.stop_tokens = stops[0], frozenset(stops)
+        prompt = self._apply(_GREETING, add_generation_prompt=True, tokenize=False)
+        self.opens_thinking = prompt.rstrip().endswith("<think>")
 
     def encode(self, messages: Sequence[Message]) -> tuple[int, ...]:
         """The prompt for a reply. A control token quoted in a message stays text."""
@@ -32,11 +39,7 @@ class Chat:
     def _closing_token(self) -> int | None:
         """The special token with which the template closes a reply; it is not always the EOS."""
         marker = "Howzat"
-        exchange: list[Message] = [
-            {"role": "system", "content": "Rules."},
-            {"role": "user", "content": "Hello."},
-            {"role": "assistant", "content": marker},
-        ]
+        exchange: list[Message] = [*_GREETING, {"role": "assistant", "content": marker}]
         closing = self._apply(exchange, tokenize=False).rpartition(marker)[2].strip()
         tokens = self.tokenizer.encode(closing, add_special_tokens=False)
         return tokens[0] if tokens and tokens[0] in self.tokenizer.added_tokens_decoder else None

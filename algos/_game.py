@@ -100,23 +100,25 @@ def for_each(games: Sequence[Game], work: Callable[[int, Game], T]) -> list[T]:
         return list(pool.map(work, range(len(games)), games))
 
 
+def play_turn(
+    games: Sequence[Game], player: Player, seeds: Sequence[int], max_turns: int | None = None
+) -> None:
+    pairs = zip(games, seeds, strict=True)
+    replies = player.reply(games, [derive_seed(seed, len(game.turns)) for game, seed in pairs])
+    for_each(games, lambda i, game: game.play(replies[i], cut_off=len(game.turns) + 1 == max_turns))
+
+
 def play_out(
     games: Sequence[Game],
     player: Player,
     seeds: Sequence[int],
     max_turns: int | None = None,
+    *,
+    only_while: Callable[[Game], bool] = lambda game: True,
     on_turn: Callable[[int], None] | None = None,
 ) -> None:
     """Play every game to its end. `on_turn` is told how many have ended."""
-
-    def play_turn(live: Sequence[tuple[Game, int]]) -> None:
-        playing = [game for game, _ in live]
-        replies = player.reply(playing, [derive_seed(seed, len(game.turns)) for game, seed in live])
-        for_each(
-            playing, lambda i, game: game.play(replies[i], cut_off=len(game.turns) + 1 == max_turns)
-        )
-
-    while live := [pair for pair in zip(games, seeds, strict=True) if pair[0].ending is None]:
-        play_turn(live)
+    while live := [i for i, game in enumerate(games) if game.ending is None and only_while(game)]:
+        play_turn([games[i] for i in live], player, [seeds[i] for i in live], max_turns)
         if on_turn:
             on_turn(sum(game.ending is not None for game in games))

@@ -35,8 +35,10 @@ class ModelPlayer:
             schema = call_schema(game.env.options()) if decoding.constrained else None
             settings = (self._max_tokens(game), decoding.temperature, decoding.top_p, schema)
             requests.append(Request(prompt, seed, *settings))
-        completions = self.sampler.sample(requests)
-        return [Reply(self.model.chat.decode(each.tokens), each) for each in completions]
+        chat, completions = self.model.chat, self.sampler.sample(requests)
+        # Without its opening tag, thinking that was cut off would be read as the answer.
+        opening = "<think>" if chat.opens_thinking and not decoding.constrained else ""
+        return [Reply(opening + chat.decode(each.tokens), each) for each in completions]
 
     def prompt(self, game: Game) -> tuple[int, ...]:
         prompt = self.model.chat.encode(game.dialogue.messages())

@@ -1,5 +1,6 @@
 """A curriculum decides the level of each training episode."""
 
+from collections.abc import Sequence
 from random import Random
 from typing import Protocol, runtime_checkable
 
@@ -12,12 +13,20 @@ __all__ = ["Curriculum", "OneLevel"]
 
 @runtime_checkable
 class Curriculum(Protocol):
+    @property
+    def levels(self) -> Sequence[str]:
+        """All that it may choose."""
+
     def __call__(self, step: int, rng: Random) -> str: ...
 
 
 @dataclass(frozen=True, config=CHECKED)
 class OneLevel:
     level: str
+
+    @property
+    def levels(self) -> Sequence[str]:
+        return [self.level]
 
     def __call__(self, step: int, rng: Random) -> str:
         return self.level

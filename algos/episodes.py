@@ -23,7 +23,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Episode:
-    """A whole episode, or a branch: one turn, whose reward takes in what follows it."""
+    """A whole episode, or a branch of one, whose last reward takes in what follows it."""
 
     task: Task
     turns: tuple[Turn, ...]

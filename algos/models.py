@@ -1,5 +1,6 @@
 """Loading a model with its LoRA adapter."""
 
+import warnings
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from algos import _tiny
@@ -34,13 +36,7 @@ class Model:
         tokenizer, base = self._base()
         torch.manual_seed(seed)
         if self.adapter:
-            try:
-                network: Any = PeftModel.from_pretrained(base, self.adapter, is_trainable=True)
-            except (OSError, RuntimeError, ValueError) as error:
-                raise UsageError(
-                    f"The adapter '{self.adapter}' does not load onto '{self.name}': "
-                    f"{_gist(error)} Set model.name to the model that it was trained from."
-                ) from error
+            network = self._with_adapter(base, self.adapter)
         else:
             lora = LoraConfig(
                 task_type="CAUSAL_LM",
@@ -74,6 +70,18 @@ class Model:
                 f"Cannot load the model '{self.name}': {_gist(error)}\n"
                 "model.name takes a Hugging Face id, such as HuggingFaceTB/SmolLM2-135M-Instruct, "
                 "or a model's folder. Check the spelling and your connection."
+            ) from error
+
+    def _with_adapter(self, base: Any, adapter: str) -> Any:
+        try:
+            with warnings.catch_warnings():
+                # PEFT would go on with those layers untrained.
+                warnings.filterwarnings("error", "Found missing adapter keys")
+                return PeftModel.from_pretrained(base, adapter, is_trainable=True)
+        except (OSError, RuntimeError, SafetensorError, UserWarning, ValueError) as error:
+            raise UsageError(
+                f"The adapter '{adapter}' does not load onto '{self.name}': {_gist(error)}\n"
+                "Check that its files are whole, and that it was trained from this model."
             ) from error
 
     def _check_adapter(self, adapter: str) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from algos._game import Arena, Game, Player, ReferencePlayer, Reply, for_each, play_out
+from algos._game import Arena, Game, Player, ReferencePlayer, Reply, for_each, play_out, play_turn
 from algos.episodes import Episode, Group
 from rlenvs import Components, Task
 from rlenvs._chance import derive_seed
@@ -48,6 +48,9 @@ class Branches:
     first reply carries it on. With a reference policy's name, each state is a random turn of a new
     episode by that policy. What follows a reply is valued by the environment's estimate or, given
     `continuations`, by that many scripted play-outs.
+
+    A reply that only prepares a move is followed by the model's own, until the environment has
+    settled. Valued by good play instead, putting a decision off would beat making it.
     """
 
     groups: PositiveInt
@@ -71,8 +74,11 @@ class Branches:
             self._reach(arena.start(next(tasks))) for _ in range(self.groups - len(ongoing))
         ]
         forks = [game.fork() for game in starts for _ in range(self.group_size)]
-        replies = player.reply(forks, [derive_seed(seed, i) for i in range(len(forks))])
-        branches = for_each(forks, lambda i, fork: self._judge(fork, replies[i]))
+        begun = [len(fork.turns) for fork in forks]
+        seeds = [derive_seed(seed, i) for i in range(len(forks))]
+        play_turn(forks, player, seeds)
+        play_out(forks, player, seeds, only_while=_unsettled)
+        branches = for_each(forks, lambda i, fork: self._judge(fork, begun[i]))
         if self.reached_by == "model":
             ongoing[:] = [game for game in forks[:: self.group_size] if game.ending is None]
         return _in_groups(branches, self.group_size)
@@ -86,19 +92,19 @@ class Branches:
             game.play(Reply(turn.reply))
         return game
 
-    def _judge(self, game: Game, reply: Reply) -> Episode:
-        turn = game.play(reply).turns[-1]
-        future = {} if game.ending else self._future(game)
-        turn = replace(turn, reward=game.composer.branch_reward(turn.components, future))
+    def _judge(self, game: Game, begun: int) -> Episode:
+        *before, last = turns = game.turns[begun:]
+        future = {} if game.ending else self._future(game, begun)
+        reward = game.composer.branch_reward([turn.components for turn in turns], future)
+        paid = (*(replace(turn, reward=0.0) for turn in before), replace(last, reward=reward))
         episode = game.episode()
-        return replace(episode, turns=(turn,), score=future.get("score", episode.score))
+        return replace(episode, turns=paid, score=future.get("score", episode.score))
 
-    def _future(self, game: Game) -> Components:
+    def _future(self, game: Game, begun: int) -> Components:
         if not self.continuations:
             return game.env.estimate()
-        # The chances depend on the place in the episode alone, so the whole group shares them.
-        place = (game.task.seed, len(game.turns))
-        chances = [derive_seed(*place, k) for k in range(self.continuations)]
+        # The chances depend only on where the branch began, so the whole group shares them.
+        chances = [derive_seed(game.task.seed, begun, k) for k in range(self.continuations)]
         sequels = [game.fork(chance) for chance in chances]
         play_out(sequels, ReferencePlayer("scripted"), chances)
         totals: Counter[str] = Counter()
@@ -106,6 +112,11 @@ class Branches:
             for turn in sequel.turns[len(game.turns) :]:
                 totals.update(turn.components)
         return {name: total / self.continuations for name, total in totals.items()}
+
+
+def _unsettled(game: Game) -> bool:
+    """A rejected reply ends its branch, or garbage would run on to the turn limit."""
+    return game.turns[-1].fault is None and not game.env.settled()
 
 
 def _in_groups(episodes: list[Episode], size: int) -> list[Group]:

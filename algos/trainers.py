@@ -6,10 +6,10 @@ from itertools import count
 from math import cos, pi
 from random import Random
 from time import perf_counter
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from algos._game import Arena, Game, Reply
@@ -39,7 +39,7 @@ class PolicyGradient:
     advantage: Estimator
     loss: Loss
     epochs: PositiveInt  # optimiser steps on each batch
-    learning_rate: PositiveFloat
+    learning_rate: Annotated[float, Field(gt=0, le=1)]
     schedule: Literal["constant", "linear", "cosine"]
     warmup_steps: NonNegativeInt
 

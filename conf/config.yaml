@@ -1,11 +1,11 @@
 defaults:
   - _self_
+  - reward: default # first, since Hydra settles later choices first and its presets need them
   - rollout: episode # an environment or an algorithm may choose another
   - curriculum: none
   - model: smollm2_135m
   - gpu_tier: auto
   - logger: tensorboard
-  - reward: default
   - env: cricket
   - algo: grpo
   - override hydra/job_logging: none
@@ -19,7 +19,7 @@ decoding: constrained # or free
 max_reply_tokens: null # null is the environment's own allowance
 
 train:
-  steps: 100
+  steps: 90
   save_every: 10
   temperature: 1.0
   top_p: 1.0
@@ -29,7 +29,7 @@ eval:
   temperature: 0.0 # greedy
   split: test # use validation while tuning
   benchmark: null # a pack of fixed scenarios, in place of generated ones
-  every: 25 # steps between checks on validation seeds; null for none
+  every: 30 # steps between checks on validation seeds; null for none
   validation_episodes: 12
 
 wrappers: # innermost first

@@ -69,6 +69,10 @@ class Env(ABC):
             "Set rollout.continuations=4, or use rollout=episode."
         )
 
+    def settled(self) -> bool:
+        """False while a move is only prepared, and what it is worth depends on the next reply."""
+        return True
+
     def policies(self) -> Mapping[str, Policy]:
         """Reference policies by name: `random`, and `constant`, `scripted`, `oracle` if any."""
         return {"random": lambda env, rng: random_action(env.options(), rng)}

@@ -17,6 +17,7 @@ MAX_ANSWER_CHARS = 20_000  # beyond any thinking; bounds the search for a call
 
 _CALL_START = re.compile(r'\{\s*"|<function=([\w.-]+)>')
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>(.*?)</parameter>", re.DOTALL)
+_THINKING = re.compile(r"<think>.*?(</think>|\Z)", re.DOTALL)
 _NOT_JSON = (ValueError, RecursionError)
 
 
@@ -71,7 +72,8 @@ def _after_thinking(reply: str) -> str:
     with suppress(*_NOT_JSON):
         json.loads(reply)
         return reply  # bare JSON, in which a think tag is part of an argument
-    return reply.rpartition("</think>")[2].partition("<think>")[0]
+    # The prompt may have opened the block, which leaves only its closing tag in the reply.
+    return _THINKING.sub("", reply).rpartition("</think>")[2]
 
 
 def _first_call(text: str) -> tuple[str, Any] | None:

@@ -21,7 +21,6 @@ class RewardComposer:
 
     weights: dict[str, float]  # paid on the turn that earns them
     averaged: dict[str, float] = field(default_factory=dict)  # the episode's mean, paid at its end
-    branch: dict[str, float] | None = None  # replaces both when one turn is judged alone
     shift: float = 0.0
     scale: float = 1.0
     clip: tuple[float, float] | None = None
@@ -32,24 +31,22 @@ class RewardComposer:
 
     def check(self, env: Env) -> None:
         """Refuse a weight on a component that `env` never reports: it would silently do nothing."""
-        for name in (*self.weights, *self.averaged, *(self.branch or ())):
+        for name in (*self.weights, *self.averaged):
             require_known("reward component", name, (*env.components, *_COMMON))
 
     def turn_reward(self, turns: Sequence[Components], *, last: bool) -> float:
         """The reward of the latest of an episode's `turns`."""
-        total = _weighted(self.weights, turns[-1])
-        if last:
-            # Averaging over all turns, not only those that report it, makes padding pointless.
-            total += fmean(_weighted(self.averaged, turn) for turn in turns)
-        return self._finish(total)
+        paid = _weighted(self.weights, turns[-1])
+        return self._finish(paid + self._conduct(turns) if last else paid)
 
-    def branch_reward(self, turn: Components, future: Components) -> float:
-        """One turn and what follows it. Averaged components judge conduct, so only the turn's."""
-        outcomes = {name: value for name, value in future.items() if name not in self.averaged}
-        weightings = [self.weights, self.averaged] if self.branch is None else [self.branch]
-        return self._finish(
-            sum(_weighted(weights, part) for weights in weightings for part in (turn, outcomes))
-        )
+    def branch_reward(self, turns: Sequence[Components], future: Components) -> float:
+        """A few turns judged alone. Averaged components judge conduct, so the future has none."""
+        paid = sum(_weighted(self.weights, part) for part in (*turns, future))
+        return self._finish(paid + self._conduct(turns))
+
+    def _conduct(self, turns: Sequence[Components]) -> float:
+        # Averaging over all turns, not only those that report it, makes padding pointless.
+        return fmean(_weighted(self.averaged, turn) for turn in turns)
 
     def _finish(self, total: float) -> float:
         reward = self.scale * (total + self.shift)

@@ -16,6 +16,8 @@ from omegaconf.errors import OmegaConfBaseException
 from rlenvs import UsageError
 from scrimmage._config import build_job, config_keys
 
+_BAD_PATH = (FileExistsError, NotADirectoryError, PermissionError)
+
 
 @hydra.main(config_path="pkg://conf", config_name="config", version_base="1.3")
 def _run(config: DictConfig) -> None:
@@ -53,7 +55,7 @@ def main() -> None:
 
 def _is_a_mistake(error: Exception) -> bool:
     """Hydra raises a bare ValueError for a group given a number or null."""
-    known = isinstance(error, UsageError | HydraException | OmegaConfBaseException)
+    known = isinstance(error, (UsageError, HydraException, OmegaConfBaseException, *_BAD_PATH))
     return known or str(error).startswith("Config group override")
 
 
@@ -61,6 +63,8 @@ def _explain(error: Exception) -> str:
     text = str(error).strip()
     if isinstance(error, UsageError):
         return text
+    if isinstance(error, _BAD_PATH):
+        return f"{text}. If that is the run folder, choose another hydra.run.dir."
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         if group.startswith("reward/presets"):
@@ -71,7 +75,7 @@ def _explain(error: Exception) -> str:
         key = unknown[1]
         return (
             f"Unknown setting '{key}'.{_hint(key, config_keys())} "
-            f"--help lists them; +{key}=... adds one, such as a reward weight."
+            "--help lists those of the options chosen, and a leading + adds a reward weight."
         )
     if text.startswith("Ambiguous value"):
         return f"{text.splitlines()[0]}. Add -m to sweep over the values, or write a list as [a,b]."

@@ -51,6 +51,8 @@ def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
     if settings.mode == "train":
         rollout, curriculum = _build(config, "rollout"), _build(config, "curriculum")
         rollout._check(game)
+        for level in curriculum.levels:
+            require_known("level in the curriculum", level, env.levels)
         training = Training(choices["algo"], _build(config, "algo"), curriculum, rollout)
     if settings.mode != "play" and settings.policy == "model":
         model = _build(config, "model")
@@ -63,8 +65,13 @@ def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
 
 
 def _arena(config: DictConfig, new_env: Any) -> Arena:
+    if not isinstance(config.wrappers, DictConfig) or {"parse", "limit"} - set(config.wrappers):
+        raise UsageError("wrappers.parse and wrappers.limit are needed to play an episode.")
     wrappers, trial = [], new_env()
-    for name, node in config.wrappers.items():
+    for name in map(str, config.wrappers):
+        node = config.wrappers[name]
+        if not isinstance(node, DictConfig):
+            raise UsageError(f"wrappers.{name} takes settings, as in wrappers.history.turns=0.")
         with _blaming(f"wrappers.{name}"):
             wrappers.append(instantiate(node, _partial_=True, _convert_="all"))
             trial = wrappers[-1](trial)
@@ -117,7 +124,8 @@ def config_keys() -> list[str]:
 
     def walk(node: Any, prefix: str) -> Iterator[str]:
         for key, value in node.items():
-            yield f"{prefix}{key}"
+            if key != "_target_":
+                yield f"{prefix}{key}"
             if isinstance(value, dict):
                 yield from walk(value, f"{prefix}{key}.")
 

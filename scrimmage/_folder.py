@@ -18,6 +18,7 @@ from scrimmage._records import FORMAT, EpisodeRecord, Summary
 _CHECKPOINT_FORMAT = 1
 _CHECKPOINTS_KEPT = 2
 _LOGS = ("metrics.jsonl", "episodes.jsonl")
+_OURS = (*_LOGS, "adapter", "checkpoints", "report.html", "summary.json", "versions.json")
 _FREE_TO_CHANGE = ("gpu_tier", "logger", "train.save_every")  # none of them changes the result
 _ELSEWHERE = "Choose another hydra.run.dir"
 
@@ -29,12 +30,7 @@ class RunFolder:
     def earlier_run(self, config: Mapping[str, Any]) -> Summary | None:
         """The summary of this same run, if it was begun before. Another's files are refused."""
         if not (self.path / "config.yaml").exists():
-            taken = [
-                name
-                for name in (*_LOGS, "adapter", "checkpoints", "summary.json")
-                if (self.path / name).exists()
-            ]
-            if taken:
+            if taken := [name for name in _OURS if (self.path / name).exists()]:
                 raise UsageError(f"{self.path} already has {taken[0]}, but no run. {_ELSEWHERE}.")
             return None
         summary = None
@@ -65,11 +61,18 @@ class RunFolder:
             raise UsageError(f"Another process is using {self.path}. {_ELSEWHERE}.") from error
         with lock:
             self.earlier_run(config)
-            packages = {each.name: each.version for each in distributions()}
-            versions = {"python": platform.python_version()} | dict(sorted(packages.items()))
             self.write("config.yaml", OmegaConf.to_yaml(dict(config)))
-            self.write("versions.json", json.dumps(versions, indent=2))
+            self._write_versions()
             yield
+
+    def _write_versions(self) -> None:
+        packages = dict(sorted((each.name, each.version) for each in distributions()))
+        versions = json.dumps({"python": platform.python_version()} | packages, indent=2)
+        first = self.path / "versions.json"
+        if not first.exists():
+            self.write(first.name, versions)
+        elif first.read_text(encoding="utf-8") != versions:
+            self.write("versions.resumed.json", versions)
 
     def write(self, name: str, text: str) -> None:
         with self._replacing(name) as file:

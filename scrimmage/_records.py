@@ -81,7 +81,8 @@ class Summary(BaseModel):
     error: str | None = None
     mode: str
     env: str
-    level: str
+    level: str  # evaluated on
+    train_levels: list[str] = []
     algo: str | None
     model: str | None
     decoding: str

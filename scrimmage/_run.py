@@ -34,6 +34,7 @@ def _carry_out(job: Job, folder: RunFolder) -> Summary:
         mode=settings.mode,
         env=job.env_name,
         level=settings.level,
+        train_levels=list(job.training.curriculum.levels) if job.training else [],
         algo=job.training.name if job.training else None,
         model=job.model.name if job.model else None,
         decoding=settings.decoding,

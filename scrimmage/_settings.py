@@ -2,26 +2,33 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from rlenvs._errors import CHECKED
 
 _EnoughForAnInterval = Annotated[int, Field(ge=2)]
+_COLDEST = 0.001  # dividing logits by much less overflows
+
+
+def _greedy_or_warm(temperature: float) -> float:
+    if temperature != 0 and temperature < _COLDEST:
+        raise ValueError(f"it should be 0 for greedy, or at least {_COLDEST}")
+    return temperature
 
 
 @dataclass(frozen=True, config=CHECKED)
 class TrainSettings:
     steps: PositiveInt
     save_every: PositiveInt
-    temperature: PositiveFloat
+    temperature: Annotated[float, Field(ge=_COLDEST)]
     top_p: Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True, config=CHECKED)
 class EvalSettings:
     episodes: _EnoughForAnInterval
-    temperature: NonNegativeFloat
+    temperature: Annotated[float, AfterValidator(_greedy_or_warm)]
     split: Literal["test", "validation"]
     benchmark: str | None
     every: PositiveInt | None

@@ -8,6 +8,7 @@ from scrimmage._statistics import compare, estimate, trend
 
 _MODELS = ("trained", "initial", "untrained")
 _FEWEST_PAIRS = 10  # below this, a bootstrap interval is far too narrow
+_AMPLE_PAIRS = 30  # and below this, somewhat
 _RECENT_STEPS = 10
 
 
@@ -85,7 +86,8 @@ def _verdict(subject: str, score: Score, against: Mapping[str, Difference]) -> s
     for result, phrase in phrases.items():
         names = [name for name in against if name != baseline and standing(against[name]) == result]
         if names:
-            sentences.append(f"{phrase} {' and '.join(names)}.")
+            listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+            sentences.append(f"{phrase} {listed}.")
     return " ".join(sentences)
 
 
@@ -103,6 +105,8 @@ def _warnings(
     gap = max((row.get("sampler_gap", 0.0) for row in rows), default=0.0)
     not_better = change is not None and standing(change) in ("worse", "unclear")
     found = {
+        f"With {score.n} episodes the paired intervals are a little too narrow. Raise "
+        "eval.episodes.": change is not None and _FEWEST_PAIRS <= score.n < _AMPLE_PAIRS,
         "Nearly all groups had equal rewards, so there was little to learn from. Raise "
         "rollout.group_size or train.temperature, or use decoding=constrained.": (
             recent("uniform_groups") > 0.9

@@ -64,7 +64,7 @@ def arena_of(new_env, weights=None, history=0, limit=None):
 
 
 def cricket(tools="core", **options):
-    weights = {"win_chance": 1.0, "invalid": -0.1, "delay": -0.002}
+    weights = {"win_chance": 1.0, "invalid": -1.0, "delay": -0.002}
     return arena_of(partial(Cricket, tools=tools), weights, **options)
 
 

@@ -17,6 +17,7 @@ CONTROL_TOKENS = {  # by the name of a real chat template, with the EOS last
     "smollm2": CHATML,
     "qwen2_5": CHATML,
     "qwen3": CHATML,
+    "qwen3_thinking_2507": CHATML,
     "phi3": ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>", "<|endoftext|>"],
     "llama3": ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"],
 }

@@ -8,7 +8,7 @@ loss:
   clip_high: 0.2
   average_over: sequences
   kl_weight: 0.01
-  entropy_weight: 0.2
+  entropy_weight: 0.5
   entropy_over: listed # choices that the grammar lists; `all` takes in free text
 epochs: 1
 learning_rate: 3e-4

@@ -8,7 +8,6 @@ weights:
   score: 1.0
   invalid: -0.1
 averaged: {}
-branch: null
 shift: 0.0
 scale: 1.0
 clip: null

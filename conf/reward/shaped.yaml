@@ -2,3 +2,4 @@
 defaults:
   - default
   - presets/shaped@_here_: ${env}
+  - optional presets/shaped_for_rollout@_here_: ${env}_${rollout}

@@ -33,7 +33,7 @@ from rlenvs.cricket._terms import (
     wickets_allowed,
 )
 
-_SETUP_CALLS = 2  # allowed between deliveries
+_SETUP_CALLS = 2  # allowed for each legal ball
 _STROKE_INDEX = {stroke: index for index, stroke in enumerate(ALL_STROKES)}
 _BATTING_POINTS = (0, 0, 1, 2, 3, 5, 8, 0, 0, 0)  # fantasy points by Ball
 _BOWLING_POINTS = (25, 1, 0, 0, 0, 0, 0, 0, 0, 0)
@@ -72,7 +72,7 @@ class Cricket(Env):
         self._tally: Counter[str] = Counter()
         self._result: float | None = None
         self._moment: Moment | None = None
-        self._setup_calls = 0
+        self._setup_calls, self._settled = 0, True
 
         batting, bowling = tools.BATTING[self._toolset], tools.BOWLING[self._toolset]
         balls = 6 * scenario.overs - scenario.balls
@@ -83,10 +83,10 @@ class Cricket(Env):
         else:
             self.actions = batting if scenario.bats else bowling
             self._enter(self._open(scenario.bats, *scenario[3:]))
-        self.turn_limit = (_SETUP_CALLS + 1) * balls + 20
-        self.instructions = _view.instructions(
-            scenario.overs, setup_calls=_SETUP_CALLS if len(self.actions) > 1 else None
-        )
+        self.turn_limit = (_SETUP_CALLS + 1) * balls + max(20, balls // 3)  # spare for extras
+        self.instructions = _view.instructions(scenario.overs)
+        if len(self.actions) > 1:
+            self.instructions += _view.pace_of_play(_SETUP_CALLS, self.turn_limit)
         self.score = self._value
         return self._observe()
 
@@ -145,7 +145,7 @@ class Cricket(Env):
         said = ""
         match action:
             case tools.SelectBatter():
-                moment = moment.changed(moment.innings.with_batter(action.batter))
+                moment = moment.changed(moment.innings.with_next_batter(action.batter))
             case tools.ChooseBowler():
                 moment = moment.changed(moment.innings.with_bowler(action.bowler))
             case tools.SetFieldSetting():
@@ -153,10 +153,8 @@ class Cricket(Env):
             case tools.AnalyzeSituation():
                 said = _view.analysis(moment.view, action.topic) + "\n"
         self._moment, self._declared = moment, self._declared.after_call(action)
-        self._setup_calls += 1
-        # From here the state is worth its best delivery, which is how a good field earns credit.
-        gain = self._credit(float((self._choices(moment) @ moment.outlook).max()))
-        return Step(said + self._observe(), {"win_chance": gain, "delay": 1.0})
+        self._setup_calls, self._settled = self._setup_calls + 1, False
+        return Step(said + self._observe(), {"delay": 1.0})
 
     def _deliver(self, action: tools.PlayDelivery | tools.BowlDelivery, moment: Moment) -> Step:
         choices = self._choices(moment)
@@ -212,7 +210,9 @@ class Cricket(Env):
         return Moment(self._own, self._scenario.pitch, innings, self._luck)
 
     def _enter(self, moment: Moment) -> None:
-        self._moment, self._value, self._setup_calls = moment, moment.value(), 0
+        self._moment, self._value, self._settled = moment, moment.value(), True
+        if not moment.innings.rebowls:
+            self._setup_calls = 0
 
     def _observe(self) -> str:
         if self._moment is None:
@@ -235,6 +235,9 @@ class Cricket(Env):
 
     def estimate(self) -> Components:
         return {"result": self._value, "score": self.score}
+
+    def settled(self) -> bool:
+        return self._settled
 
     def policies(self) -> Mapping[str, Policy]:
         return {

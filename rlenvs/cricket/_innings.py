@@ -7,6 +7,7 @@ from rlenvs.cricket._rosters import Player, Team
 from rlenvs.cricket._terms import RUNS, Ball, Phase, Situation, phase_of, wickets_allowed
 
 _REGULAR_BOWLERS = 5
+_BATTERS_PADDED_UP = 4
 
 
 class Innings(NamedTuple):
@@ -23,7 +24,6 @@ class Innings(NamedTuple):
     non_striker: Player
     waiting: tuple[Player, ...]
     bowlers: tuple[Player, ...]  # one for each over begun
-    newcomer: Player | None  # has just come in, and may still be swapped for one who is waiting
     rebowls: int = 0  # wides and no-balls since the last legal ball
 
     @classmethod
@@ -40,7 +40,7 @@ class Innings(NamedTuple):
         striker, non_striker, *waiting = batting.players[wickets:]
         bowlers = tuple(usual_bowler(bowling, over) for over in range(balls // 6 + 1))
         board = (overs, target, runs, wickets, balls)
-        return cls(batting, bowling, *board, striker, non_striker, tuple(waiting), bowlers, striker)
+        return cls(batting, bowling, *board, striker, non_striker, tuple(waiting), bowlers)
 
     @property
     def bowler(self) -> Player:
@@ -72,8 +72,8 @@ class Innings(NamedTuple):
         return chased or self.balls_left == 0 or self.wickets_left == 0
 
     def spare_batters(self) -> tuple[Player, ...]:
-        """Who may come in instead of the newcomer."""
-        return self.waiting if self.newcomer else ()
+        """Who may be promoted to come in next, if a wicket would bring anyone in."""
+        return self.waiting[1:_BATTERS_PADDED_UP] if self.wickets_left > 1 else ()
 
     def spare_bowlers(self) -> list[Player]:
         """Who may take over from the bowler, which is only before the over's first delivery."""
@@ -81,16 +81,9 @@ class Innings(NamedTuple):
             return []
         return [each for each in self._eligible(self.bowlers[:-1]) if each != self.bowler]
 
-    def with_batter(self, name: str) -> Self:
-        chosen = next(player for player in self.waiting if player.name == name)
-        on_strike = self.striker == self.newcomer
-        replaced = self.striker if on_strike else self.non_striker
-        return self._replace(
-            striker=chosen if on_strike else self.striker,
-            non_striker=self.non_striker if on_strike else chosen,
-            waiting=(replaced, *(player for player in self.waiting if player != chosen)),
-            newcomer=chosen,
-        )
+    def with_next_batter(self, name: str) -> Self:
+        order = sorted(self.waiting, key=lambda player: player.name != name)
+        return self._replace(waiting=tuple(order))
 
     def with_bowler(self, name: str) -> Self:
         chosen = next(player for player in self.bowling.attack if player.name == name)
@@ -99,11 +92,10 @@ class Innings(NamedTuple):
     def after(self, ball: Ball) -> Self:
         runs = self.runs + RUNS[ball]
         if ball >= Ball.WIDE:
-            return self._replace(runs=runs, rebowls=self.rebowls + 1, newcomer=None)
-        striker, non_striker, waiting, newcomer = self.striker, self.non_striker, self.waiting, None
+            return self._replace(runs=runs, rebowls=self.rebowls + 1)
+        striker, non_striker, waiting = self.striker, self.non_striker, self.waiting
         if ball is Ball.WICKET and self.wickets_left > 1:
-            striker = newcomer = waiting[0]
-            waiting = waiting[1:]
+            striker, waiting = waiting[0], waiting[1:]
         over_ends = self.balls % 6 == 5
         if (RUNS[ball] % 2 == 1) != over_ends:
             striker, non_striker = non_striker, striker
@@ -114,7 +106,6 @@ class Innings(NamedTuple):
             striker=striker,
             non_striker=non_striker,
             waiting=waiting,
-            newcomer=newcomer,
             rebowls=0,
         )
         if not over_ends or following.closed:

@@ -38,12 +38,9 @@ class Moment:
             self.view = View(innings, pitch, *PLANS[self._plan])
 
     def changed(self, innings: Innings | None = None, field: Field | None = None) -> Self:
-        """The same moment with another batter, bowler or field."""
+        """The same moment with another batting order, bowler or field."""
         innings, field = innings or self.innings, field or self.view.field
-        other = type(self)(self._own, self.pitch, innings, self._luck, field)
-        if self.bats:  # the bowler has already settled on this ball
-            other._plan, other.view = self._plan, self.view._replace(innings=innings)
-        return other
+        return type(self)(self._own, self.pitch, innings, self._luck, field)
 
     def batting_odds(self, *, detailed: bool) -> Floats:
         """By stroke and `Ball`, against the delivery on its way."""

@@ -62,7 +62,7 @@ ALL_STROKES = tuple(
         SHOTS, (None, *get_args(Zone)), (None, *get_args(Trajectory)), get_args(Risk)
     )
 )
-_SHOT_OF_STROKE = [SHOTS.index(stroke.shot) for stroke in ALL_STROKES]
+_IS_LEGAL = np.array([float(ball < Ball.WIDE) for ball in Ball])
 
 
 class _Calibration(NamedTuple):
@@ -105,23 +105,18 @@ def _calibrate(phase: Phase) -> _Calibration:
     )
 
 
-def _with_extras(off_the_bat: Floats, leg_bye: float, rebowl: Floats) -> Floats:
-    """From unnormalised odds off the bat to the probability of each `Ball`."""
-    odds = np.empty((*off_the_bat.shape[:-1], len(Ball)))
-    odds[..., : Ball.LEG_BYE] = off_the_bat / off_the_bat.sum(axis=-1, keepdims=True)
-    odds[..., Ball.LEG_BYE] = odds[..., Ball.DOT] * leg_bye
-    odds[..., Ball.DOT] *= 1 - leg_bye
-    odds[..., : Ball.WIDE] *= 1 - rebowl[..., None]
-    odds[..., Ball.WIDE] = rebowl * _WIDE_SHARE
-    odds[..., Ball.NO_BALL] = rebowl * (1 - _WIDE_SHARE)
-    return odds
-
-
 @lru_cache(maxsize=1024)
 def ball_odds(phase: Phase, pitch: Pitch, batter: Player, bowler: Player) -> Floats:
     """Probabilities by plan, plain shot and `Ball`."""
     shift, leg_bye, rebowl = _calibrate(phase)
-    return _with_extras(np.exp(log_odds(pitch, batter, bowler) + shift), leg_bye, rebowl[:, None])
+    off_the_bat = np.exp(log_odds(pitch, batter, bowler) + shift)
+    odds = np.empty((len(PLANS), len(SHOTS), len(Ball)))
+    odds[..., : Ball.LEG_BYE] = off_the_bat / off_the_bat.sum(axis=-1, keepdims=True)
+    odds[..., Ball.LEG_BYE] = odds[..., Ball.DOT] * leg_bye
+    odds[..., Ball.DOT] *= 1 - leg_bye
+    odds[..., : Ball.WIDE] *= 1 - rebowl[:, None, None]
+    odds[..., Ball.WIDE :] = rebowl[:, None, None] * [_WIDE_SHARE, 1 - _WIDE_SHARE]
+    return odds
 
 
 @lru_cache(maxsize=4096)
@@ -136,13 +131,15 @@ def odds_when_bowling(
 def stroke_odds(phase: Phase, pitch: Pitch, batter: Player, bowler: Player, plan: int) -> Floats:
     """Probabilities by each of ALL_STROKES and `Ball`, against one plan."""
     plain = ball_odds(phase, pitch, batter, bowler)[plan]
-    off_the_bat = plain[:, : Ball.LEG_BYE].copy()
-    off_the_bat[:, Ball.DOT] += plain[:, Ball.LEG_BYE]
-    _, leg_bye, rebowl = _calibrate(phase)
-    tilted = off_the_bat[_SHOT_OF_STROKE] * _stroke_factors(PLANS[plan][1])
-    return _with_extras(tilted, leg_bye, np.asarray(rebowl[plan]))
+    odds: Floats = np.repeat(plain, len(ALL_STROKES) // len(SHOTS), axis=0)
+    odds *= _stroke_factors(PLANS[plan][1])
+    odds *= (plain[0] @ _IS_LEGAL) / (odds @ _IS_LEGAL)[:, None]
+    odds[:, Ball.WIDE :] = plain[0, Ball.WIDE :]
+    return odds
 
 
 @cache
 def _stroke_factors(delivery: Delivery) -> Floats:
-    return np.array([np.exp(stroke_effect(stroke, delivery)) for stroke in ALL_STROKES])
+    """By stroke and `Ball`. A leg bye is a kind of dot ball, and no stroke changes the others."""
+    factors = np.exp([stroke_effect(stroke, delivery) for stroke in ALL_STROKES])
+    return np.array(factors[:, [*range(Ball.LEG_BYE), Ball.DOT, Ball.DOT, Ball.DOT]], order="C")

@@ -20,8 +20,11 @@ _PLAN_FOR: dict[Length, Plan] = {
 
 
 def constant(view: View) -> Stroke | Plan:
-    """The fixed shot, and the fixed field and delivery, that score best."""
-    return Stroke("boundary") if view.delivery else ("defensive", Delivery("outside_off", "good"))
+    """The fixed shot, and the fixed field and delivery, that score best at this length."""
+    if view.delivery is None:
+        return _PLAN_FOR["good"]
+    # Slogging pays only where there are two wickets for twelve balls.
+    return Stroke("boundary" if view.innings.overs == 2 else "rotate")
 
 
 def scripted(view: View) -> Stroke | Plan:

@@ -21,6 +21,7 @@ from rlenvs.cricket._terms import (
     Ball,
     Floats,
     Ints,
+    Phase,
     Pitch,
     Situation,
     phase_of,
@@ -77,14 +78,11 @@ def solve(own: Team, rival: Team, overs: int, pitch: Pitch, *, bats: bool, chase
     batting, bowling = (own, rival) if bats else (rival, own)
     table = np.tile(final, (6 * overs + 1, wickets + 1, 1))
     onward = np.minimum(np.arange(width)[:, None] + RUNS, width - 1)  # by column and Ball
-    needs = range(width - 1, -1, -1) if chase else [None] * width
 
     for left, lost in product(range(1, 6 * overs + 1), range(wickets)):
         over = (6 * overs - left) // 6
         phase, bowler = phase_of(over, overs), usual_bowler(bowling, over)
-        moods = np.array(
-            [_opponent.mood(Situation(phase, left, wickets - lost, need)) for need in needs]
-        )
+        moods = _moods(phase, left, wickets - lost, width, chase)
         following = table[left - 1, lost][onward]
         following[:, Ball.WICKET] = table[left - 1, lost + 1]
         following[:, _LEGAL:] = 0
@@ -102,6 +100,13 @@ def solve(own: Team, rival: Team, overs: int, pitch: Pitch, *, bats: bool, chase
                 value[-1] = final[-1]
         table[left, lost] = value
     return Values(table)
+
+
+@lru_cache(maxsize=4096)
+def _moods(phase: Phase, balls_left: int, wickets_left: int, width: int, chase: bool) -> Ints:
+    """By column."""
+    needs = range(width - 1, -1, -1) if chase else [None] * width
+    return np.array([_opponent.mood(Situation(phase, balls_left, wickets_left, n)) for n in needs])
 
 
 # Each of these gives, by choice and column, what the legal outcomes are worth and the chance that

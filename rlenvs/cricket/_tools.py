@@ -56,7 +56,7 @@ class PlanShot(Action):
 
 
 class SelectBatter(Action):
-    """Send someone else in for a batter who has just come in."""
+    """Choose who comes in at the next wicket."""
 
     batter: str
 

@@ -29,14 +29,18 @@ class View(NamedTuple):
     delivery: Delivery | None  # the ball on its way, when batting
 
 
-def instructions(overs: int, *, setup_calls: int | None) -> str:
-    text = (
+def instructions(overs: int) -> str:
+    return (
         f"You captain a cricket side. An innings lasts {_count(overs, 'over')} or "
         f"{_count(wickets_allowed(overs), 'wicket')}. Win the match."
     )
-    if setup_calls:
-        text += f" Only a delivery advances play; up to {setup_calls} other calls may precede it."
-    return text
+
+
+def pace_of_play(setup_calls: int, turn_limit: int) -> str:
+    return (
+        f" Only a delivery advances play; each ball allows {setup_calls} other calls."
+        f" You forfeit after {turn_limit} replies."
+    )
 
 
 def toss_text(pitch: Pitch) -> str:
@@ -63,8 +67,8 @@ def ball_text(view: View, *, with_names: bool) -> str:
         parts = [line] if variation == "stock" else [variation, line]
         text += f" Ball: {', '.join([*parts, length]).replace('_', ' ')}."
     if with_names and delivery and (batters := innings.spare_batters()):
-        names = ", ".join(f"{each.name} ({each.style})" for each in batters)
-        text += f"\nInstead of {innings.newcomer and innings.newcomer.name}: {names}."
+        first, *others = (f"{each.name} ({each.style})" for each in (innings.waiting[0], *batters))
+        text += f"\nNext in: {first}, or choose {', '.join(others)}."
     if with_names and not delivery and (bowlers := innings.spare_bowlers()):
         text += f"\nOther bowlers: {', '.join(_bowler(each, True) for each in bowlers)}."
     return text
@@ -82,7 +86,7 @@ def analysis(view: View, topic: str) -> str:
         bowled = _count(innings.bowlers[:-1].count(bowler), "over")
         return (
             f"{_bowler(bowler, True)} has bowled {bowled}. "
-            f"{striker.name} is weakest against {WEAKNESS[striker.style]} balls."
+            f"{striker.name}'s weakest length is {WEAKNESS[striker.style]}."
         )
     par = REAL_RATES[innings.phase].run_rate
     mood = _opponent.MOODS[_opponent.mood(innings.situation)]

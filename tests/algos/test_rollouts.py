@@ -82,6 +82,28 @@ def test_a_cricket_branch_is_ranked_by_its_decision_and_not_by_its_luck():
         assert totals == pytest.approx([totals[0]] * 12)
 
 
+def test_in_a_branch_neither_putting_off_a_shot_nor_garbage_beats_playing_it():
+    shot, stall = (
+        '{"tool":"play_delivery","shot":"six"}',
+        '{"tool":"analyze_situation","topic":"pitch"}',
+    )
+
+    class ThreeHabits:
+        """Plays at once, stalls first, or writes garbage, by its place in the group."""
+
+        def reply(self, games, seeds):
+            first = games[0].env.settled()
+            return [Reply([shot, stall, "hm"][i % 3] if first else shot) for i in range(len(games))]
+
+    tasks = (Task("chase", seed) for seed in count())
+    rollout = Branches(40, 3, reached_by="scripted")
+    for group in rollout._collect(cricket("all"), ThreeHabits(), tasks, 0, []):
+        at_once, put_off, garbage = group.returns
+        assert [len(episode.turns) for episode in group.episodes] == [1, 2, 1]
+        assert put_off == pytest.approx(at_once - 0.002)
+        assert garbage < put_off
+
+
 def test_what_an_environment_lacks_is_named_before_training():
     class Unforkable(Signs):
         fork = Env.fork

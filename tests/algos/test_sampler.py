@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 from algos._model_player import Decoding, ModelPlayer
 from algos._sampler import BatchedSampler
 from algos._scoring import MicroBatches
-from algos.sampling import Request
+from algos.sampling import Completion, Request
 from rlenvs import Option, Task, UsageError
 from rlenvs._actions import call_schema
 from tests.games import Guess, Signs, arena_of, cricket, play
@@ -87,6 +87,23 @@ def test_thinking_is_trained_as_sampled_though_the_template_drops_it_later(think
     assert any("<think>" in turn.reply and "</think>" in turn.reply for turn in turns)
     assert tokenizer.decode(turns[0].completion.prompt).endswith("</think>\n\n") != thinking
     assert_trained_as_sampled(model, turns, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("template", "fault"), [("qwen3_thinking_2507", "unparseable"), ("smollm2", None)]
+)
+def test_a_call_in_thinking_that_the_prompt_opened_is_not_played(template, fault):
+    model = small_model(template=template)
+    musing = model.chat.tokenizer.encode('I could say {"tool":"guess","letter":"a"} but')
+
+    class Musing:
+        def sample(self, requests):
+            return [Completion(each.prompt, tuple(musing), (), False) for each in requests]
+
+    (episode,) = play(
+        arena_of(Signs), ModelPlayer(model, Musing(), Decoding(False, 1.0)), "default", 1
+    )
+    assert {turn.fault for turn in episode.turns} == {fault}
 
 
 def test_greedy_replies_are_those_of_transformers():

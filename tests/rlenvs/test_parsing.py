@@ -60,6 +60,7 @@ WRAPPED = '{"name": "move_to", "arguments": {"side": "left"}}'
         "<function=move_to><parameter=side>left</parameter><parameter=speed>null</parameter>"
         "</function>",
         '{"tool": "move_to", "side": "left", "speed": "null", "gaits": null}',
+        f"{LEFT}<think>Or {RIGHT}?</think>",
         f"{LEFT}\n{LEFT}",
         f"{LEFT}\n{RIGHT}",
         f"<think>{'hmm ' * MAX_ANSWER_CHARS}</think>{LEFT}",

@@ -20,10 +20,9 @@ def test_shift_then_scale_then_clip(point, reward):
 
 
 def test_a_branch_takes_outcomes_from_its_future_but_not_conduct():
-    future, parts = {"point": 3.0, "validity": 7.0}, ({"point": 2.0}, {"validity": 0.4})
-    assert RewardComposer(*parts).branch_reward(TURNS[0], future) == pytest.approx(8.4)
-    own_weights = RewardComposer(*parts, branch={"point": 0.5, "validity": 0.1})
-    assert own_weights.branch_reward(TURNS[0], future) == pytest.approx(2.1)
+    composer = RewardComposer({"point": 2.0}, {"validity": 0.4})
+    reward = composer.branch_reward(TURNS[:2], future={"point": 3.0, "validity": 7.0})
+    assert reward == pytest.approx(2 * (1 + 3) + 0.4 * 1 / 2)
 
 
 def test_a_weight_on_a_component_that_does_not_exist_is_refused():

@@ -24,14 +24,22 @@ def test_every_option_of_every_group_builds(option):
 
 
 def test_the_shaped_reward_has_its_stated_proportions():
-    composer = job_for("reward=shaped").arena.composer
+    composer = job_for("reward=shaped", "rollout=episode").arena.composer
     extras = {"plan_commitment": 0.1, "validity": 0.05}
     assert composer.averaged.items() >= extras.items()
     total = sum(map(abs, (composer.weights | composer.averaged).values())) - sum(extras.values())
     assert composer.weights["result"] / total == pytest.approx(0.55)
-    branch = dict(composer.branch)
-    assert (branch.pop("result"), branch.pop("validity")) == (0.45, 0.15)
-    assert sum(branch.values()) == pytest.approx(0.4)
+    branch = job_for("reward=shaped").arena.composer
+    assert sum(branch.weights.values()) == branch.weights["result"] == 0.45
+    assert branch.averaged["validity"] == 0.15
+    assert sum(branch.averaged.values()) == pytest.approx(0.4 + 0.15)
+
+
+@pytest.mark.parametrize("rollout", ["episode", "branch"])
+def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
+    changes = ("reward=shaped", f"rollout={rollout}", "reward.averaged.coherence=2")
+    composer, turns = job_for(*changes).arena.composer, [{"coherence": 0.5}]
+    assert composer.branch_reward(turns, {}) == composer.turn_reward(turns, last=True) == 1
 
 
 @pytest.mark.parametrize(
@@ -66,6 +74,13 @@ def test_the_shaped_reward_has_its_stated_proportions():
         ("rollout.reached_by=magic", "Choose from: model, random"),
         ("wrappers.history.turns=-1", "wrappers.history.turns=-1"),
         ("reward.clip=[1,0]", "low < high"),
+        ("wrappers.history=null", "wrappers.history.turns=0"),
+        ("wrappers=null", "are needed"),
+        ("~wrappers.limit", "are needed"),
+        ("train=null", "train=None"),
+        ("curriculum.level=chse", "Did you mean 'chase'?"),
+        ("algo.learning_rate=1e39", "less than or equal to 1"),
+        ("eval.temperature=1e-45", "0 for greedy"),
         ("mode=trian", "'train', 'eval' or 'play'"),
         ("decoding=greedy", "'constrained' or 'free'"),
         ("level=overs_21", "Unknown level 'overs_21'"),
@@ -90,3 +105,8 @@ def test_a_mistake_gets_a_short_message_before_any_work(launch, tmp_path, argume
     assert len(err) < 600
     assert "Traceback" not in err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_folder_that_is_a_file_is_named(launch, tmp_path):
+    (tmp_path / "run").write_text("mine")
+    assert "choose another hydra.run.dir" in launch("model=tiny").err

@@ -20,7 +20,7 @@ RUN = Summary(
     benchmark=None,
     seed=0,
 )
-NOISE = np.random.default_rng(0).normal(0, 0.1, 20)
+NOISE = np.random.default_rng(0).normal(0, 0.1, 30)
 HEALTHY = {"reward": 0.0, "uniform_groups": 0.1, "entropy": 1.0, "ending/finished": 0.1}
 
 
@@ -97,6 +97,13 @@ def test_a_run_that_cannot_learn_is_told_why(row, warning):
     episodes = episodes_scoring(untrained=NOISE, trained=NOISE)
     warnings = conclude(RUN, episodes, [row(step) for step in range(12)]).warnings
     assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+def test_few_episodes_get_a_warning():
+    (warning,) = conclude(
+        RUN, episodes_scoring(untrained=NOISE[:12], trained=NOISE[:12]), []
+    ).warnings
+    assert "too narrow" in warning
 
 
 def test_the_report_needs_no_other_file_and_text_stays_text():

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,7 +10,7 @@ import pytest
 import torch
 from filelock import FileLock
 from peft import PeftModel
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from algos import _tiny
@@ -65,7 +66,10 @@ def finished(tmp_path_factory):
 def test_a_run_folder_holds_what_is_promised(finished):
     summary, episodes = summary_of(finished), read_lines(finished / "episodes.jsonl")
     facts = {"format": 1, "status": "finished", "env": "cricket", "algo": "grpo", "seed": 0}
-    assert summary.items() >= (facts | {"steps": 4, "level": "chase"}).items()
+    assert (
+        summary.items()
+        >= (facts | {"steps": 4, "level": "chase", "train_levels": ["chase"]}).items()
+    )
     subject, *others = ["trained", "untrained", "random", "constant", "scripted", "oracle"]
     assert list(summary["scores"]) == [subject, *others]
     assert list(summary["paired"]) == [f"trained_vs_{other}" for other in others]
@@ -170,6 +174,16 @@ def test_training_goes_on_from_an_adapter_with_its_own_rank(finished, launch, tm
 def test_an_adapter_from_another_model_is_refused(finished, launch):
     refusal = launch("mode=eval", f"model.adapter={finished / 'adapter'}")
     assert "Set model.name=tiny-random" in refusal.err
+
+
+def test_an_adapter_whose_weights_do_not_load_is_refused(finished, launch, tmp_path):
+    adapter = shutil.copytree(finished / "adapter", tmp_path / "adapter")
+    arguments = ("model=tiny", "mode=eval", f"model.adapter={adapter}")
+    renamed = {f"other.{name}": each for name, each in load_file(finished / WEIGHTS).items()}
+    save_file(renamed, tmp_path / WEIGHTS)
+    assert "missing adapter keys" in launch(*arguments).err
+    (tmp_path / WEIGHTS).write_bytes((finished / WEIGHTS).read_bytes()[:-100])
+    assert "files are whole" in launch(*arguments).err
 
 
 def test_a_reference_policy_is_evaluated_on_a_benchmark_without_torch(tmp_path):

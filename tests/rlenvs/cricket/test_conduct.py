@@ -1,9 +1,12 @@
 import json
+from random import Random
 
 import pytest
 
 from algos._game import Reply
 from rlenvs import Task
+from rlenvs._actions import random_action, render
+from rlenvs.cricket._terms import Ball
 from tests.games import cricket
 
 PLAN = {"powerplay": "attack", "middle": "rotate", "death": "attack", "risk_budget": 0.7}
@@ -53,10 +56,20 @@ def test_only_two_calls_may_come_between_deliveries_and_a_third_costs_validity(g
     assert "Only a delivery now" in turns[2].observation
 
 
-def test_a_new_batter_faces_the_ball_that_was_shown(game):
+def test_a_promoted_batter_comes_in_at_the_next_wicket_and_not_before(game):
     before = game.dialogue.messages()[-1]["content"].splitlines()[0]
-    call(game, "select_batter", batter="Corwin")
-    after = game.dialogue.messages()[-1]["content"].splitlines()[0]
-    assert after == before.replace(
-        "Ashby (stroker, aggression 0.5)", "Corwin (anchor, aggression 0.3)"
-    )
+    call(game, "select_batter", batter="Ellery")
+    ball, order = game.dialogue.messages()[-1]["content"].splitlines()
+    assert ball == before
+    assert order.startswith("Next in: Ellery (hitter), or choose Corwin (anchor), Dacre")
+    assert game.env._moment.innings.after(Ball.WICKET).striker.name == "Ellery"
+
+
+def test_using_every_call_allowed_does_not_forfeit_a_long_match():
+    for seed in range(3):
+        game = cricket().start(Task("overs_10", seed))
+        while game.ending is None:
+            game.play(
+                Reply(render(random_action(game.env.options()[-1:], Random(len(game.turns)))))
+            )
+        assert game.env.metrics()["completed"] == 1

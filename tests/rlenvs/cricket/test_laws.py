@@ -67,7 +67,7 @@ def test_no_choice_of_players_or_run_of_balls_breaks_an_innings(overs, rng):
         if innings.spare_bowlers() and rng.random() < 0.9:
             innings = innings.with_bowler(favourite(each.name for each in innings.spare_bowlers()))
         if innings.spare_batters():
-            innings = innings.with_batter(rng.choice(innings.spare_batters()).name)
+            innings = innings.with_next_batter(rng.choice(innings.spare_batters()).name)
         assert not dismissed & {innings.striker, innings.non_striker}
         ball = rng.choice(list(Ball))
         dismissed |= {innings.striker} if ball is Ball.WICKET else set()

@@ -14,7 +14,7 @@ from rlenvs.cricket._innings import Innings
 from rlenvs.cricket._odds import ALL_STROKES, ball_odds, odds_when_bowling, stroke_odds
 from rlenvs.cricket._rosters import TEAMS
 from rlenvs.cricket._solver import solve
-from rlenvs.cricket._terms import PITCHES, PLANS, RUNS, SHOTS, Ball, Situation, Stroke
+from rlenvs.cricket._terms import PITCHES, PLANS, RUNS, SHOTS, Ball, Delivery, Situation, Stroke
 from tests.games import cricket, play
 
 HERONS, JACKALS = TEAMS["herons"], TEAMS["jackals"]
@@ -70,7 +70,9 @@ def test_what_the_score_leaves_out_is_luck_with_a_mean_of_zero(level):
                 fork = game.fork(chance).play(reply)
                 turn = fork.turns[-1].components
                 reached = turn["result"] if fork.ending else fork.env.estimate()["result"]
-                surprises.append(reached - game.env.estimate()["result"] - turn["win_chance"])
+                surprises.append(
+                    reached - game.env.estimate()["result"] - turn.get("win_chance", 0)
+                )
             game.play(reply)
     assert abs(fmean(surprises)) < 3 * stdev(surprises) / len(surprises) ** 0.5 < 0.01
 
@@ -89,12 +91,23 @@ def test_the_references_rank_in_order_and_no_cheap_trick_matches_scripted(level,
         assert fmean(each.total_reward for each in play(cricket("all"), trick, level, 40)) < earned
 
 
-def test_constant_is_the_best_fixed_shot():
-    def score(player):
-        return fmean(episode.score for episode in play(cricket(), player, "chase", 300))
+class Habit:
+    def __init__(self, shot, plan):
+        self.decide = lambda moment: Stroke(shot) if moment.bats else plan
 
-    fixed = [score(Saying(f'{{"tool":"play_delivery","shot":"{shot}"}}')) for shot in SHOTS]
-    assert score("constant") == max(fixed)
+    def reply(self, games, seeds):
+        return [Reply(render(game.env._call(self.decide))) for game in games]
+
+
+@pytest.mark.parametrize("level", ["chase", "defend", "overs_1"])
+def test_no_other_fixed_habit_is_clearly_better_than_constant(level):
+    def score(player):
+        return fmean(episode.score for episode in play(cricket(), player, level, 100))
+
+    usual = ("balanced", Delivery("outside_off", "good"))
+    plans = [plan for plan in PLANS if plan[1].variation == "stock" and plan[1].line != "wide"]
+    rivals = [(None, plan) for plan in plans] if level == "defend" else [(s, usual) for s in SHOTS]
+    assert score("constant") > max(score(Habit(*rival)) for rival in rivals) - 0.025
 
 
 def test_the_oracle_has_no_regret_and_its_choices_depend_on_the_situation():

@@ -15,12 +15,3 @@ averaged:
   brevity: 0.02
   plan_commitment: 0.1
   validity: 0.05
-# A branch: 0.45 outcome, 0.40 behaviour and 0.15 validity.
-branch:
-  result: 0.45
-  coherence: 0.16
-  adaptation: 0.08
-  opponent_awareness: 0.06
-  plan_commitment: 0.06
-  plan_freshness: 0.04
-  validity: 0.15
