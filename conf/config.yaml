@@ -9,7 +9,6 @@ defaults:
   - env: cricket
   - algo: grpo
   - override hydra/job_logging: none
-  - override hydra/hydra_logging: default
 
 mode: train # train, eval or play
 seed: 0
@@ -43,7 +42,11 @@ wrappers: # innermost first
     turns: 0 # earlier turns shown; null shows them all
 
 hydra:
+  searchpath: [pkg://sweeps]
   output_subdir: null # the run writes its own config.yaml, and never over another run's
+  hydra_logging: # Hydra's own lines, but not a line for each HTTP request to the hub
+    root: {level: WARNING}
+    loggers: {hydra: {level: INFO}}
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${hydra:runtime.choices.env}_${mode}_seed${seed}
   sweep:

@@ -15,8 +15,8 @@ from rlenvs._errors import CHECKED, UsageError, require_known
 from rlenvs.cricket import _conduct, _opponent, _policies, _view
 from rlenvs.cricket import _tools as tools
 from rlenvs.cricket._innings import Innings
-from rlenvs.cricket._match import Moment
-from rlenvs.cricket._odds import ALL_STROKES, REAL_RATES
+from rlenvs.cricket._moment import Moment
+from rlenvs.cricket._odds import REAL_RATES
 from rlenvs.cricket._rosters import TEAMS
 from rlenvs.cricket._scenarios import LEVELS, packs, scenario_for
 from rlenvs.cricket._terms import (
@@ -24,9 +24,7 @@ from rlenvs.cricket._terms import (
     FIELDS,
     PLAN_INDEX,
     RUNS,
-    SHOTS,
     Ball,
-    Delivery,
     Floats,
     Plan,
     Stroke,
@@ -34,7 +32,6 @@ from rlenvs.cricket._terms import (
 )
 
 _SETUP_CALLS = 2  # allowed for each legal ball
-_STROKE_INDEX = {stroke: index for index, stroke in enumerate(ALL_STROKES)}
 _BATTING_POINTS = (0, 0, 1, 2, 3, 5, 8, 0, 0, 0)  # fantasy points by Ball
 _BOWLING_POINTS = (25, 1, 0, 0, 0, 0, 0, 0, 0, 0)
 
@@ -158,7 +155,7 @@ class Cricket(Env):
 
     def _deliver(self, action: tools.PlayDelivery | tools.BowlDelivery, moment: Moment) -> Step:
         choices = self._choices(moment)
-        chosen = _index(action)
+        chosen = tools.choice_index(action)
         worth = choices @ moment.outlook
         ball, before = moment.play(choices[chosen], self._luck), moment.innings
         innings = before.after(ball)
@@ -257,9 +254,8 @@ class Cricket(Env):
             return tools.CallToss(call="heads", decision="bat" if bat_first else "bowl")
         choice = decide(self._moment)
         if isinstance(choice, Stroke):
-            if self._detailed:
-                return tools.DetailedShot(**choice._asdict())
-            return tools.PlayDelivery(shot=choice.shot)
+            details = choice._asdict() if self._detailed else {"shot": choice.shot}
+            return tools.BATTING[self._toolset][0](**details)
         field, delivery = choice
         if field != self._moment.view.field and self._setup_calls < _SETUP_CALLS:
             return tools.SetFieldSetting(field=field)
@@ -273,11 +269,3 @@ class Cricket(Env):
         return {"win_rate": self._result or 0.0, "completed": 1.0 - self._tally["forfeited"]} | {
             name: float(self._tally[name]) for name in counts
         }
-
-
-def _index(action: tools.PlayDelivery | tools.BowlDelivery) -> int:
-    if isinstance(action, tools.DetailedShot):
-        return _STROKE_INDEX[Stroke(action.shot, action.zone, action.trajectory, action.risk)]
-    if isinstance(action, tools.PlayDelivery):
-        return SHOTS.index(action.shot)
-    return DELIVERIES.index(Delivery(action.line, action.length, action.variation))

@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 from itertools import product
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from rlenvs.cricket import _opponent
 from rlenvs.cricket._effects import log_odds, stroke_effect, waywardness
 from rlenvs.cricket._rosters import TEAMS, Player
 from rlenvs.cricket._terms import (
+    ALL_STROKES,
     PITCHES,
     PLANS,
     SHOTS,
@@ -18,10 +19,6 @@ from rlenvs.cricket._terms import (
     Floats,
     Phase,
     Pitch,
-    Risk,
-    Stroke,
-    Trajectory,
-    Zone,
 )
 
 Matchup = tuple[Phase, Pitch, Player, Player]  # batter, then bowler
@@ -54,14 +51,6 @@ _USUAL_BATTERS: dict[Phase, slice] = {
     "death": slice(3, 8),
 }
 _WAYWARDNESS = np.array([waywardness(delivery) for _, delivery in PLANS])
-
-PLAIN_STROKES = tuple(Stroke(shot) for shot in SHOTS)
-ALL_STROKES = tuple(
-    Stroke(*parts)
-    for parts in product(
-        SHOTS, (None, *get_args(Zone)), (None, *get_args(Trajectory)), get_args(Risk)
-    )
-)
 _IS_LEGAL = np.array([float(ball < Ball.WIDE) for ball in Ball])
 
 

@@ -4,9 +4,17 @@
 """
 
 from rlenvs.cricket._effects import WEAKNESS
-from rlenvs.cricket._match import Moment
-from rlenvs.cricket._odds import ALL_STROKES, PLAIN_STROKES
-from rlenvs.cricket._terms import PLANS, Delivery, Length, Plan, Shot, Stroke
+from rlenvs.cricket._moment import Moment
+from rlenvs.cricket._terms import (
+    ALL_STROKES,
+    PLAIN_STROKES,
+    PLANS,
+    Delivery,
+    Length,
+    Plan,
+    Shot,
+    Stroke,
+)
 from rlenvs.cricket._view import View
 
 _WORTH_A_FIELD_CHANGE = 1e-3

@@ -48,6 +48,13 @@ class Stroke(NamedTuple):
     risk: Risk = "balanced"
 
 
+PLAIN_STROKES = tuple(Stroke(shot) for shot in SHOTS)
+ALL_STROKES = tuple(
+    Stroke(*parts)
+    for parts in product(
+        SHOTS, (None, *get_args(Zone)), (None, *get_args(Trajectory)), get_args(Risk)
+    )
+)
 DELIVERIES = tuple(
     Delivery(*parts) for parts in product(get_args(Line), get_args(Length), get_args(Variation))
 )

@@ -6,12 +6,17 @@ import pydantic
 
 from rlenvs._actions import Action
 from rlenvs.cricket._terms import (
+    ALL_STROKES,
+    DELIVERIES,
+    SHOTS,
     BowlerType,
+    Delivery,
     Field,
     Length,
     Line,
     Risk,
     Shot,
+    Stroke,
     Trajectory,
     Variation,
     Zone,
@@ -163,3 +168,13 @@ BOWLING: dict[str, tuple[type[Action], ...]] = {
         *_EITHER,
     ),
 }
+_STROKE_INDEX = {stroke: index for index, stroke in enumerate(ALL_STROKES)}
+
+
+def choice_index(call: PlayDelivery | BowlDelivery) -> int:
+    """The call's place in ALL_STROKES, SHOTS or DELIVERIES."""
+    if isinstance(call, DetailedShot):
+        return _STROKE_INDEX[Stroke(call.shot, call.zone, call.trajectory, call.risk)]
+    if isinstance(call, PlayDelivery):
+        return SHOTS.index(call.shot)
+    return DELIVERIES.index(Delivery(call.line, call.length, call.variation))

@@ -18,7 +18,7 @@ def launch(monkeypatch, capsys, tmp_path):
 
     def run(*arguments, folder="run"):
         monkeypatch.setattr(
-            sys, "argv", ["launch.py", *arguments, f"hydra.run.dir={tmp_path / folder}"]
+            sys, "argv", ["launch.py", f"hydra.run.dir={tmp_path / folder}", *arguments]
         )
         monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
         code = 0

@@ -1,7 +1,9 @@
+from inspect import signature
 from pathlib import Path
 
 import pytest
 from hydra import compose, initialize_config_module
+from hydra.utils import get_class
 
 import conf
 from scrimmage._config import build_job
@@ -21,6 +23,20 @@ def job_for(*overrides):
 def test_every_option_of_every_group_builds(option):
     job = job_for(option)
     assert job.training.curriculum(1, None) == job.settings.level == "chase"
+
+
+def test_an_object_built_in_python_has_the_defaults_of_its_yaml():
+    def compare(node):
+        if "_target_" in node:
+            for name, parameter in signature(get_class(node["_target_"])).parameters.items():
+                default = getattr(parameter.default, "default", parameter.default)
+                if isinstance(default, str | int | float | None):
+                    assert node[name] == default, name
+                    yield name
+        for child in node.values():
+            yield from compare(child) if isinstance(child, dict) else ()
+
+    assert {"team", "scale", "reached_by", "divide_by_std"} <= set(compare(job_for().config))
 
 
 def test_the_shaped_reward_has_its_stated_proportions():

@@ -221,3 +221,19 @@ def test_options_combine(launch, tmp_path, arguments):
     rows = read_lines(tmp_path / "run" / "metrics.jsonl")
     assert all(row["grad_norm"] > 0 and row["sampler_gap"] < 1e-4 for row in rows)
     assert summary_of(tmp_path / "run")["steps"] == len(rows) == 2
+
+
+def test_an_environment_with_only_reset_and_step_trains(launch, tmp_path):
+    example = ("env=higher_or_lower", f"--config-dir={LAUNCH.parent / 'examples'}")
+    assert launch(*QUICK, *example).code == 0
+    assert list(summary_of(tmp_path / "run")["scores"]) == ["trained", "untrained", "random"]
+    for row in read_lines(tmp_path / "run" / "metrics.jsonl"):
+        assert row["reward"] == pytest.approx(row["component/score"])
+    assert "cannot fork" in launch("rollout=branch", *example, folder="other").err
+    assert "no such reward preset" in launch("reward=shaped", *example, folder="other").err
+
+
+def test_the_jobs_of_a_sweep_equal_single_runs(finished, launch, tmp_path):
+    launch(*QUICK, "+sweep=seeds", "seed=1,0", f"hydra.sweep.dir={tmp_path}")
+    assert summary_of(tmp_path / "0")["seed"] == 1
+    assert_same_result(finished, tmp_path / "1")

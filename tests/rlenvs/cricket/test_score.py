@@ -11,10 +11,20 @@ from rlenvs import Task
 from rlenvs._actions import render
 from rlenvs.cricket import _opponent
 from rlenvs.cricket._innings import Innings
-from rlenvs.cricket._odds import ALL_STROKES, ball_odds, odds_when_bowling, stroke_odds
+from rlenvs.cricket._odds import ball_odds, odds_when_bowling, stroke_odds
 from rlenvs.cricket._rosters import TEAMS
 from rlenvs.cricket._solver import solve
-from rlenvs.cricket._terms import PITCHES, PLANS, RUNS, SHOTS, Ball, Delivery, Situation, Stroke
+from rlenvs.cricket._terms import (
+    ALL_STROKES,
+    PITCHES,
+    PLANS,
+    RUNS,
+    SHOTS,
+    Ball,
+    Delivery,
+    Situation,
+    Stroke,
+)
 from tests.games import cricket, play
 
 HERONS, JACKALS = TEAMS["herons"], TEAMS["jackals"]

@@ -1,0 +1,2 @@
+_target_: examples.higher_or_lower.HigherOrLower
+rounds: 4

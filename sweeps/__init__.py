@@ -1,0 +1,1 @@
+"""Ready multirun definitions, chosen with `-m +sweep=NAME`."""
