@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 from algos.episodes import Episode, Turn
 from algos.sampling import Completion
 from rlenvs import Env, Task
-from rlenvs._actions import render
 from rlenvs._chance import derive_seed
 from rlenvs._errors import require_known
 from rlenvs.rewards import RewardComposer
@@ -46,7 +45,7 @@ class Game:
             raise FloatingPointError(f"{name} reported {components} on {self.task}.")
         so_far = [*(turn.components for turn in self.turns), components]
         reward = self.composer.turn_reward(so_far, last=self.ending is not None)
-        said = (outcome.tool, outcome.fault, outcome.commentary)
+        said = (outcome.tools, outcome.fault, outcome.commentary)
         self.turns += (Turn(observation, reply.text, reply.completion, components, reward, *said),)
         return self
 
@@ -86,7 +85,7 @@ class ReferencePlayer:
         policies = games[0].env.policies()
         require_known("reference policy", self.name, policies)
         return [
-            Reply(render(policies[self.name](game.env, Random(seed))))
+            Reply(game.dialogue.reply_by(policies[self.name], Random(seed)))
             for game, seed in zip(games, seeds, strict=True)
         ]
 

@@ -1,4 +1,4 @@
-"""Constrained decoding: which tokens keep a reply within its JSON Schema.
+"""Constrained decoding: which tokens keep a reply within its grammar.
 
 A grammar alone admits every spelling of a word: `boundary`, `bound` + `ary`, `b` + `oundary`.
 The spellings look like choices, so they cost forward passes, and a policy can collect an entropy
@@ -32,17 +32,15 @@ class Grammars:
         self._compiled = lru_cache(maxsize=256)(self._compile)
         self.spellings = lru_cache(maxsize=4096)(self._spellings)
 
-    def matcher(self, schema: str, written: Spelling = ()) -> LLMatcher:
-        return _advanced(self._compiled(schema).deep_copy(), list(written))
+    def matcher(self, source: str, written: Spelling = ()) -> LLMatcher:
+        return _advanced(self._compiled(source).deep_copy(), list(written))
 
     def support(self, tokens: set[int]) -> bytes:
         bits = sum(1 << token for token in tokens)
         return bits.to_bytes((self._vocab_size + 7) // 8, "little")
 
-    def _compile(self, schema: str) -> LLMatcher:
-        compact: Any = {"whitespace_flexible": False}
-        grammar = LLMatcher.grammar_from_json_schema(schema, defaults=compact)
-        matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
+    def _compile(self, source: str) -> LLMatcher:
+        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(source), log_level=0)
         if matcher.is_error():
             raise UsageError(
                 f"These actions cannot be made into a grammar: {matcher.get_error()}. "
@@ -50,10 +48,10 @@ class Grammars:
             )
         return matcher
 
-    def _spellings(self, schema: str, written: Spelling) -> list[Spelling]:
+    def _spellings(self, source: str, written: Spelling) -> list[Spelling]:
         """Every legal way on from `written` begins with the text of one of these."""
         spellings = []
-        for text in self._ways_on(self.matcher(schema, written), _MOST_ALTERNATIVES):
+        for text in self._ways_on(self.matcher(source, written), _MOST_ALTERNATIVES):
             tokens = self._tokenizer.tokenize_bytes(text)
             if self._tokenizer.decode_bytes(tokens) != text:
                 raise UsageError(
@@ -91,9 +89,9 @@ class Grammars:
 class Constraint:
     """One reply's progress through a grammar."""
 
-    def __init__(self, grammars: Grammars, schema: str) -> None:
-        self._grammars, self._schema = grammars, schema
-        self._matcher = grammars.matcher(schema)
+    def __init__(self, grammars: Grammars, source: str) -> None:
+        self._grammars, self._source = grammars, source
+        self._matcher = grammars.matcher(source)
         self._written: Spelling = ()
         self._spellings: list[Spelling] = []
         self.support = b""
@@ -111,7 +109,7 @@ class Constraint:
                 if grammars.is_free_text(self._matcher):
                     self._spellings, self.support = [], self._matcher.compute_bitmask()
                     return list(self._written[start:])
-                self._spellings = grammars.spellings(self._schema, self._written)
+                self._spellings = grammars.spellings(self._source, self._written)
             tokens = {spelling[0] for spelling in self._spellings}
             if len(tokens) > 1:
                 self.support = grammars.support(tokens)

@@ -18,7 +18,7 @@ def describe_play(episodes: Sequence[Episode]) -> dict[str, float]:
         "turns": len(turns) / len(episodes),
         "format_rate": fmean(turn.fault is None for turn in turns),
         **_shares("component", components, len(episodes)),
-        **_shares("tool", _counts(turn.tool for turn in turns), len(turns)),
+        **_shares("tool", Counter(tool for turn in turns for tool in turn.tools), len(turns)),
         **_shares("fault", _counts(turn.fault for turn in turns), len(turns)),
         **_shares("ending", _counts(episode.ending for episode in episodes), len(episodes)),
     }

@@ -7,7 +7,6 @@ from algos._game import Game, Reply
 from algos._language_model import LanguageModel
 from algos.sampling import Request, Sampler
 from rlenvs import UsageError
-from rlenvs._actions import call_schema
 from rlenvs.wrappers import Message
 
 
@@ -32,8 +31,8 @@ class ModelPlayer:
             previous, messages = messages, game.dialogue.messages()
             if messages != previous:  # a group's members often see the same
                 prompt = self.prompt(game)
-            schema = call_schema(game.env.options()) if decoding.constrained else None
-            settings = (self._max_tokens(game), decoding.temperature, decoding.top_p, schema)
+            grammar = game.dialogue.grammar() if decoding.constrained else None
+            settings = (self._max_tokens(game), decoding.temperature, decoding.top_p, grammar)
             requests.append(Request(prompt, seed, *settings))
         chat, completions = self.model.chat, self.sampler.sample(requests)
         # Without its opening tag, thinking that was cut off would be read as the answer.

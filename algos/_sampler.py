@@ -30,7 +30,7 @@ class _Draft:
         self._choices: list[Choice] = []
         self._stops = model.chat.stop_tokens
         self._rng = Random(request.seed)  # its own, so that batching cannot change a reply
-        self._constraint = Constraint(model.grammars, request.schema) if request.schema else None
+        self._constraint = Constraint(model.grammars, request.grammar) if request.grammar else None
         self._skip_forced()
 
     @property

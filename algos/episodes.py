@@ -16,7 +16,7 @@ class Turn:
     completion: Completion | None  # None unless a local model replied
     components: Components
     reward: float
-    tool: str | None = None  # None if the reply was rejected
+    tools: tuple[str, ...] = ()  # that were played
     fault: str | None = None
     commentary: str = ""
 

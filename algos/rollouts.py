@@ -11,12 +11,13 @@ from pydantic.dataclasses import dataclass
 
 from algos._game import Arena, Game, Player, ReferencePlayer, Reply, for_each, play_out, play_turn
 from algos.episodes import Episode, Group
-from rlenvs import Components, Task
+from rlenvs import Components, Env, Task
 from rlenvs._chance import derive_seed
 from rlenvs._errors import CHECKED, require_known
 
 __all__ = ["Branches", "Episodes"]
 
+_USUAL_PLAY_OUTS = 2
 _GroupSize = Annotated[int, Field(ge=2)]  # a reply is judged against the others in its group
 
 
@@ -46,8 +47,8 @@ class Branches:
 
     With `reached_by="model"`, each group follows an episode from step to step, and the group's
     first reply carries it on. With a reference policy's name, each state is a random turn of a new
-    episode by that policy. What follows a reply is valued by the environment's estimate or, given
-    `continuations`, by that many scripted play-outs.
+    episode by that policy. What follows a reply is valued by `continuations` scripted play-outs
+    or, if that is 0, by the environment's estimate. None prefers the estimate, where there is one.
 
     A reply that only prepares a move is followed by the model's own, until the environment has
     settled. Valued by good play instead, putting a decision off would beat making it.
@@ -56,13 +57,18 @@ class Branches:
     groups: PositiveInt
     group_size: _GroupSize
     reached_by: str = "model"
-    continuations: NonNegativeInt = 0
+    continuations: NonNegativeInt | None = None
+
+    def _play_outs(self, env: Env) -> int:
+        if self.continuations is not None:
+            return self.continuations
+        return _USUAL_PLAY_OUTS if type(env).estimate is Env.estimate else 0
 
     def _check(self, game: Game) -> None:
         """Fail now, and not at the first step, if the environment lacks what this needs."""
         policies = game.fork().env.policies()
         require_known("rollout.reached_by", self.reached_by, ["model", *policies])
-        if self.continuations:
+        if self._play_outs(game.env):
             require_known("policy for continuations", "scripted", policies)
         else:
             game.env.estimate()
@@ -101,17 +107,18 @@ class Branches:
         return replace(episode, turns=paid, score=future.get("score", episode.score))
 
     def _future(self, game: Game, begun: int) -> Components:
-        if not self.continuations:
+        play_outs = self._play_outs(game.env)
+        if not play_outs:
             return game.env.estimate()
         # The chances depend only on where the branch began, so the whole group shares them.
-        chances = [derive_seed(game.task.seed, begun, k) for k in range(self.continuations)]
+        chances = [derive_seed(game.task.seed, begun, k) for k in range(play_outs)]
         sequels = [game.fork(chance) for chance in chances]
         play_out(sequels, ReferencePlayer("scripted"), chances)
         totals: Counter[str] = Counter()
         for sequel in sequels:
             for turn in sequel.turns[len(game.turns) :]:
                 totals.update(turn.components)
-        return {name: total / self.continuations for name, total in totals.items()}
+        return {name: total / play_outs for name, total in totals.items()}
 
 
 def _unsettled(game: Game) -> bool:

@@ -14,7 +14,7 @@ class Request:
     max_tokens: int
     temperature: float = 1.0  # 0 is greedy
     top_p: float = 1.0
-    schema: str | None = None  # a JSON Schema that the reply must match
+    grammar: str | None = None  # that the reply must match, in llguidance's Lark
 
 
 @dataclass(frozen=True)

@@ -18,13 +18,12 @@ from algos._learner import Learner
 from algos._metrics import describe_groups
 from algos._model_player import Decoding, ModelPlayer
 from algos._sampler import BatchedSampler
-from algos._seeds import episode_seed
 from algos.advantages import Estimator
 from algos.curricula import Curriculum
 from algos.losses import Loss
 from algos.rollouts import Branches, Episodes
 from rlenvs import Task
-from rlenvs._chance import derive_seed
+from rlenvs._chance import derive_seed, episode_seed
 from rlenvs._errors import CHECKED
 
 __all__ = ["PolicyGradient"]

@@ -7,8 +7,8 @@ import sys
 from random import Random
 from statistics import fmean
 
-from algos._seeds import episode_seed
 from rlenvs import Task
+from rlenvs._chance import episode_seed
 from rlenvs.cricket import Cricket
 
 EPISODES = 400

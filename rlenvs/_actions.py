@@ -75,37 +75,40 @@ def _required(action: type[Action]) -> list[str]:
     return [name for name, field in action.model_fields.items() if field.is_required()]
 
 
+def describe_values(schema: Schema) -> str:
+    if "enum" in schema:
+        return "|".join(map(str, schema["enum"]))
+    if "anyOf" in schema:
+        return "|".join(map(describe_values, schema["anyOf"]))
+    if "items" in schema:
+        return f"[{describe_values(schema['items'])}]"
+    if "minimum" in schema and "maximum" in schema:
+        return f"{schema['minimum']:g}..{schema['maximum']:g}"
+    if "maxLength" in schema:
+        return f"up to {schema['maxLength']} characters"
+    return str(schema["type"])
+
+
 def describe(option: Option) -> str:
     """One line for a prompt, such as `move(to: left|right, speed?: 0..1) Take a step.`"""
-
-    def values(schema: Schema) -> str:
-        if "enum" in schema:
-            return "|".join(map(str, schema["enum"]))
-        if "anyOf" in schema:
-            return "|".join(map(values, schema["anyOf"]))
-        if "items" in schema:
-            return f"[{values(schema['items'])}]"
-        if "minimum" in schema and "maximum" in schema:
-            return f"{schema['minimum']:g}..{schema['maximum']:g}"
-        if "maxLength" in schema:
-            return f"up to {schema['maxLength']} characters"
-        return str(schema["type"])
-
     action, required = option.action, _required(option.action)
     arguments = ", ".join(
-        f"{name}{'' if name in required else '?'}: {values(schema)}"
+        f"{name}{'' if name in required else '?'}: {describe_values(schema)}"
         for name, schema in option._arguments().items()
     )
     return f"{action.tool}({arguments}) {cleandoc(action.__doc__ or '')}".strip()
 
 
-def call_schema(options: Sequence[Option]) -> str:
-    """The JSON Schema of every call that the options permit."""
-    return _call_schema(tuple((each.action, tuple(each.allowed.items())) for each in options))
+def call_grammar(options: Sequence[Option], listed: int | None = None) -> str:
+    """In llguidance's Lark: one call that the options permit, or a list of up to `listed`."""
+    hashable = tuple((each.action, tuple(each.allowed.items())) for each in options)
+    return _call_grammar(hashable, listed)
 
 
 @lru_cache(maxsize=1024)
-def _call_schema(options: tuple[tuple[type[Action], tuple[tuple[str, Any], ...]], ...]) -> str:
+def _call_grammar(
+    options: tuple[tuple[type[Action], tuple[tuple[str, Any], ...]], ...], listed: int | None
+) -> str:
     calls = [
         {
             "type": "object",
@@ -116,7 +119,10 @@ def _call_schema(options: tuple[tuple[type[Action], tuple[tuple[str, Any], ...]]
         }
         for action, allowed in options
     ]
-    return json.dumps({"anyOf": calls})
+    schema: Schema = {"anyOf": calls}
+    if listed:
+        schema = {"type": "array", "items": schema, "minItems": 1, "maxItems": listed}
+    return f"start: %json {json.dumps(schema | {'x-guidance': {'whitespace_flexible': False}})}"
 
 
 def render(action: Action) -> str:

@@ -1,6 +1,11 @@
 """Chance as a pure function of a key, so that it cannot depend on what was drawn before."""
 
 from hashlib import blake2b
+from typing import Literal
+
+Split = Literal["train", "validation", "test"]
+
+_SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
 
 def derive_seed(*key: int | str) -> int:
@@ -10,3 +15,12 @@ def derive_seed(*key: int | str) -> int:
 
 def uniform(*key: int | str) -> float:
     return derive_seed(*key) / 2**48
+
+
+def episode_seed(split: Split, number: int) -> int:
+    """The three sets cannot overlap: each has its own remainder on division by three."""
+    return 3 * number + _SPLITS.index(split)
+
+
+def split_of(seed: int) -> Split:
+    return _SPLITS[seed % 3]

@@ -7,6 +7,7 @@ from random import Random
 from typing import Any, Self
 
 from rlenvs._actions import Action, Option, random_action
+from rlenvs._chance import Split, split_of
 from rlenvs._errors import UsageError
 
 Components = dict[str, float]
@@ -20,6 +21,11 @@ class Task:
     level: str
     seed: int
     scenario: str | None = None
+
+    @property
+    def split(self) -> Split:
+        """For an environment that keeps some of its material for evaluation."""
+        return split_of(self.seed)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,9 @@ class Env(ABC):
     turn_limit: int = 100
     reply_tokens: int = 96  # room for the longest sensible reply
     workers: int = 1  # how many episodes may step at once, where a step mostly waits
+    # Episodes made from the same material share a cluster, and intervals count clusters.
+    cluster: str | None = None  # read after `reset`
+    charts: Mapping[str, Sequence[str]] = {}  # for the report: a caption, and globs of `metrics`
 
     @abstractmethod
     def reset(self, task: Task) -> str:
@@ -73,9 +82,25 @@ class Env(ABC):
         """False while a move is only prepared, and what it is worth depends on the next reply."""
         return True
 
+    def state_key(self) -> str | None:
+        """Equal for states that are the same, however reached. None means the observation."""
+        return None
+
+    def brief(self) -> str:
+        """Just after `reset`: reveal all that a plan needs, since it will see no call's result."""
+        raise UsageError(f"{type(self).__name__} cannot be played as one plan. Change rollout.")
+
     def policies(self) -> Mapping[str, Policy]:
         """Reference policies by name: `random`, and `constant`, `scripted`, `oracle` if any."""
         return {"random": lambda env, rng: random_action(env.options(), rng)}
+
+    def exploits(self) -> Mapping[str, Policy]:
+        """Ways to cheat this environment in particular, which the audit adds to its own."""
+        return {}
+
+    def probes(self) -> Mapping[str, "Env"]:
+        """Side tests of what a model has understood. Each reports the metric `chance`."""
+        return {}
 
     def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:
         """Named packs of fixed scenarios."""

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from reprlib import repr as brief
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
@@ -34,16 +34,43 @@ class Rejection:
     reason: str
 
 
+class Call(NamedTuple):
+    tool: str
+    arguments: Any
+
+
+_NO_CALL = Rejection(Fault.UNPARSEABLE, 'it holds no JSON object with a "tool"')
+
+
 def parse(
     reply: str, declared: Sequence[type[Action]], options: Sequence[Option]
 ) -> Action | Rejection:
     """Read the first call in `reply`. Later calls are ignored, and nothing is ever repaired."""
+    found = read_calls(reply)
+    first = next((call for call in found if isinstance(call, Call)), None)
+    return check(first or found[0], declared, options)
+
+
+def read_calls(reply: str) -> list[Call | Rejection]:
+    """Every call in order, with a rejection in place of one that is broken. Never empty."""
+    answer = read_answer(reply)
+    if isinstance(answer, Rejection):
+        return [answer]
+    return list(_calls(answer)) or [_NO_CALL]
+
+
+def read_answer(reply: str) -> str | Rejection:
     answer = _after_thinking(reply)
     if len(answer) > MAX_ANSWER_CHARS:
         return Rejection(Fault.UNPARSEABLE, f"it is over {MAX_ANSWER_CHARS} characters long")
-    call = _first_call(answer)
-    if call is None:
-        return Rejection(Fault.UNPARSEABLE, 'it holds no JSON object with a "tool"')
+    return answer
+
+
+def check(
+    call: Call | Rejection, declared: Sequence[type[Action]], options: Sequence[Option]
+) -> Action | Rejection:
+    if isinstance(call, Rejection):
+        return call
     name, arguments = call
     kind = next((each for each in declared if each.tool == name), None)
     if kind is None:
@@ -76,22 +103,29 @@ def _after_thinking(reply: str) -> str:
     return _THINKING.sub("", reply).rpartition("</think>")[2]
 
 
-def _first_call(text: str) -> tuple[str, Any] | None:
-    for start in _CALL_START.finditer(text):
+def _calls(text: str) -> Iterator[Call | Rejection]:
+    position = 0
+    while start := _CALL_START.search(text, position):
+        position = start.end()
         if start[1]:
-            body, closed, _ = text[start.end() :].partition("</function>")
+            body, closed, _ = text[position:].partition("</function>")
             if not closed or body.count("<parameter=") != body.count("</parameter>"):
-                return None
-            return start[1], {key: _nested(raw.strip()) for key, raw in _PARAMETER.findall(body)}
+                yield _NO_CALL
+                return
+            position += len(body)
+            parameters = _PARAMETER.findall(body)
+            yield Call(start[1], {key: _nested(raw.strip()) for key, raw in parameters})
+            continue
         try:
-            found, _ = json.JSONDecoder().raw_decode(text, start.start())
+            found, end = json.JSONDecoder().raw_decode(text, start.start())
         except _NOT_JSON:
+            yield _NO_CALL
             continue
         name = found.pop("tool" if "tool" in found else "name", None)
-        if isinstance(name, str):
+        if isinstance(name, str):  # or else a call may be wrapped inside it
+            position = end
             wrapped = next((key for key in ("arguments", "parameters") if key in found), None)
-            return name, _nested(found[wrapped]) if wrapped else found
-    return None
+            yield Call(name, _nested(found[wrapped]) if wrapped else found)
 
 
 def _nested(value: Any) -> Any:

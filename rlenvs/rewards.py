@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from statistics import fmean
+from typing import Annotated
 
+from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from rlenvs._env import Components, Env
@@ -17,13 +19,15 @@ _COMMON = ("invalid", "validity", "brevity", "score")
 
 @dataclass(frozen=True, config=CHECKED)
 class RewardComposer:
-    """reward = clip(scale * (weighted sum + shift))"""
+    """reward = clip(scale * (weighted sum + shift)), then blended"""
 
     weights: dict[str, float]  # paid on the turn that earns them
     averaged: dict[str, float] = field(default_factory=dict)  # the episode's mean, paid at its end
     shift: float = 0.0
     scale: float = 1.0
     clip: tuple[float, float] | None = None
+    # A component's share of the reward, on the turns that report it.
+    blend: dict[str, Annotated[float, Field(ge=0, le=1)]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.clip and self.clip[0] >= self.clip[1]:
@@ -31,26 +35,30 @@ class RewardComposer:
 
     def check(self, env: Env) -> None:
         """Refuse a weight on a component that `env` never reports: it would silently do nothing."""
-        for name in (*self.weights, *self.averaged):
+        for name in (*self.weights, *self.averaged, *self.blend):
             require_known("reward component", name, (*env.components, *_COMMON))
 
     def turn_reward(self, turns: Sequence[Components], *, last: bool) -> float:
         """The reward of the latest of an episode's `turns`."""
         paid = _weighted(self.weights, turns[-1])
-        return self._finish(paid + self._conduct(turns) if last else paid)
+        return self._finish(paid + self._conduct(turns) if last else paid, turns[-1])
 
     def branch_reward(self, turns: Sequence[Components], future: Components) -> float:
         """A few turns judged alone. Averaged components judge conduct, so the future has none."""
         paid = sum(_weighted(self.weights, part) for part in (*turns, future))
-        return self._finish(paid + self._conduct(turns))
+        return self._finish(paid + self._conduct(turns), turns[-1])
 
     def _conduct(self, turns: Sequence[Components]) -> float:
         # Averaging over all turns, not only those that report it, makes padding pointless.
         return fmean(_weighted(self.averaged, turn) for turn in turns)
 
-    def _finish(self, total: float) -> float:
+    def _finish(self, total: float, latest: Components) -> float:
         reward = self.scale * (total + self.shift)
-        return min(self.clip[1], max(self.clip[0], reward)) if self.clip else reward
+        if self.clip:
+            reward = min(self.clip[1], max(self.clip[0], reward))
+        for name, share in self.blend.items():
+            reward += share * (latest.get(name, reward) - reward)
+        return reward
 
 
 def _weighted(weights: Mapping[str, float], components: Components) -> float:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import cycle, islice
 
 from algos._game import Player, play_out
-from algos._seeds import episode_seed
 from rlenvs import Task
-from rlenvs._chance import derive_seed
+from rlenvs._chance import derive_seed, episode_seed
 from scrimmage._job import Job
 from scrimmage._records import EpisodeRecord, Purpose
 

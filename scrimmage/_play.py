@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Sequence
 
 from algos._game import Reply
-from algos._seeds import episode_seed
 from rlenvs import Action, Option, Task
 from rlenvs._actions import describe
+from rlenvs._chance import episode_seed
 from scrimmage._job import Job
 
 _HELP = """Type a call as JSON, or for short: [tool] value value name=value

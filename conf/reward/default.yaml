@@ -11,3 +11,4 @@ averaged: {}
 shift: 0.0
 scale: 1.0
 clip: null
+blend: {}

@@ -8,7 +8,7 @@ import pytest
 from algos._game import Reply
 from algos._grammar import Constraint
 from rlenvs import Action, Option, Task
-from rlenvs._actions import call_schema, render
+from rlenvs._actions import call_grammar, render
 from tests.games import cricket
 from tests.models import small_model, support_ids
 
@@ -39,7 +39,7 @@ def every_reply(constraint, written, end):
 
 def test_each_legal_call_has_one_spelling_and_nothing_else_has_any(model):
     tokenizer = model.chat.tokenizer
-    start = Constraint(model.grammars, call_schema([Option(Pick)]))
+    start = Constraint(model.grammars, call_grammar([Option(Pick)]))
     replies = list(every_reply(start, [], model.chat.end_of_turn))
     words = Pick.model_fields["word"].annotation.__args__
     legal = [
@@ -55,7 +55,7 @@ def test_each_legal_call_has_one_spelling_and_nothing_else_has_any(model):
 def test_any_path_through_the_grammar_is_a_legal_call(model, seed):
     rng, game, kinds = Random(seed), cricket("all").start(Task("overs_2", seed)), set()
     while game.ending is None:
-        constraint = Constraint(model.grammars, call_schema(game.env.options()))
+        constraint = Constraint(model.grammars, call_grammar(game.env.options()))
         tokens = constraint.forced()
         while tokens[-1] != model.chat.end_of_turn:
             kinds.add(constraint.listed)

@@ -6,9 +6,9 @@ from threading import Barrier
 import pytest
 
 from algos._game import ReferencePlayer, Reply
-from algos._seeds import episode_seed
 from algos.rollouts import Branches, Episodes
 from rlenvs import Env, Step, Task, UsageError
+from rlenvs._chance import episode_seed
 from rlenvs.wrappers import Ending
 from tests.games import Signs, arena_of, cricket, play
 

@@ -10,7 +10,7 @@ from algos._sampler import BatchedSampler
 from algos._scoring import MicroBatches
 from algos.sampling import Completion, Request
 from rlenvs import Option, Task, UsageError
-from rlenvs._actions import call_schema
+from rlenvs._actions import call_grammar
 from tests.games import Guess, Signs, arena_of, cricket, play
 from tests.models import (
     ARCHITECTURES,
@@ -180,7 +180,7 @@ def test_a_chosen_end_of_turn_is_a_choice_and_a_forced_one_is_not(pad_is_eos):
         assert (end in reply.tokens) == reply.finished == (reply.tokens[-1] == end)
 
     (held,) = BatchedSampler(model).sample(
-        [Request(PROMPT, 0, 30, schema=call_schema([Option(Guess)]))]
+        [Request(PROMPT, 0, 30, grammar=call_grammar([Option(Guess)]))]
     )
     assert held.tokens[-1] == end
     ((allowed, _),) = plain_distributions(model, held)
@@ -189,8 +189,8 @@ def test_a_chosen_end_of_turn_is_a_choice_and_a_forced_one_is_not(pad_is_eos):
 
 def test_a_reply_with_no_choice_in_it_needs_no_forward_pass():
     model = small_model()
-    sampler, schema = BatchedSampler(model), call_schema([Option(Guess, letter=["b"])])
-    (reply,) = sampler.sample([Request(PROMPT, 0, 30, schema=schema)])
+    sampler, grammar = BatchedSampler(model), call_grammar([Option(Guess, letter=["b"])])
+    (reply,) = sampler.sample([Request(PROMPT, 0, 30, grammar=grammar)])
     assert model.chat.decode(reply.tokens) == '{"tool":"guess","letter":"b"}'
     assert (reply.choices, sampler.tokens_computed) == ((), 0)
 

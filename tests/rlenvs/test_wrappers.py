@@ -17,7 +17,7 @@ def test_a_rejected_reply_is_counted_and_explained_and_changes_nothing():
     talk = dialogue()
     before = talk.messages()[-1]["content"]
     outcome = talk.step("a, I think")
-    assert (outcome.fault, outcome.tool, outcome.components["invalid"]) == ("unparseable", None, 1)
+    assert (outcome.fault, outcome.tools, outcome.components["invalid"]) == ("unparseable", (), 1)
     complaint, observation = talk.messages()[-1]["content"].split("\n")
     assert "rejected" in complaint
     assert (observation, talk.env.round) == (before, 0)

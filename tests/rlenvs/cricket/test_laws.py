@@ -103,7 +103,7 @@ def test_no_sequence_of_calls_breaks_a_match(level, tools, seed, recklessness):
                 before.balls,
                 before.runs,
             )
-            assert bowled == (turn.tool in ("play_delivery", "bowl_delivery"))
+            assert bowled == (turn.tools in (("play_delivery",), ("bowl_delivery",)))
             if after.target != before.target:
                 assert (after.batting, after.balls, after.runs) == (before.bowling, 0, 0)
 
@@ -124,7 +124,7 @@ def test_no_sequence_of_calls_breaks_a_match(level, tools, seed, recklessness):
 
 def test_all_fourteen_tools_can_be_used():
     episodes = play(cricket("all"), "random", "overs_2", 10)
-    assert {turn.tool for episode in episodes for turn in episode.turns} == {
+    assert {tool for episode in episodes for turn in episode.turns for tool in turn.tools} == {
         *("call_toss", "play_delivery", "select_batter", "set_strategy", "plan_shot"),
         *("bowl_delivery", "choose_bowler", "set_bowling_strategy", "plan_delivery"),
         *("set_field_setting", "set_match_plan", "update_match_plan", "analyze_situation"),

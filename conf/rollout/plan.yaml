@@ -1,0 +1,12 @@
+# @package _global_
+# One reply is a list of calls, and is the whole episode.
+rollout:
+  _target_: algos.rollouts.Episodes
+  groups: 2
+  group_size: 4
+
+wrappers:
+  parse:
+    _target_: rlenvs.wrappers.ParsePlan
+
+max_reply_tokens: 512
