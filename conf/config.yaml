@@ -10,7 +10,7 @@ defaults:
   - algo: grpo
   - override hydra/job_logging: none
 
-mode: train # train, eval or play
+mode: train # train, eval, play or audit
 seed: 0
 level: null # null is the environment's first and shortest
 policy: model # for mode=eval: model, or a reference policy
@@ -30,6 +30,10 @@ eval:
   benchmark: null # a pack of fixed scenarios, in place of generated ones
   every: 30 # steps between checks on validation seeds; null for none
   validation_episodes: 12
+
+audit:
+  episodes: 200 # for each reference policy
+  exploit_episodes: 50 # the first of those
 
 wrappers: # innermost first
   parse:
@@ -59,3 +63,4 @@ hydra:
         mode=train  evaluate, train, evaluate again and write a report (the default)
         mode=eval   score a model, an adapter or a reference policy on held-out seeds
         mode=play   play an episode yourself
+        mode=audit  check an environment's rules, and try to cheat its reward

@@ -19,6 +19,10 @@ from scrimmage._config import build_job, config_keys
 _BAD_PATH = (FileExistsError, NotADirectoryError, PermissionError)
 
 
+class _AuditError(Exception):
+    """The findings have been shown. Unlike an exit, this lets the rest of a sweep go on."""
+
+
 @hydra.main(config_path="pkg://conf", config_name="config", version_base="1.3")
 def _run(config: DictConfig) -> None:
     runtime = HydraConfig.get().runtime
@@ -30,6 +34,11 @@ def _run(config: DictConfig) -> None:
             from scrimmage._play import play
 
             play(job)
+        elif job.settings.mode == "audit":
+            from scrimmage._audit import audit
+
+            if not audit(job, folder):
+                raise _AuditError
         else:
             from scrimmage._run import run
 
@@ -46,6 +55,8 @@ def main() -> None:
         _run()
     except KeyboardInterrupt:
         sys.exit(130)
+    except _AuditError:
+        sys.exit(1)
     except Exception as error:
         if show_everything or not _is_a_mistake(error):
             raise

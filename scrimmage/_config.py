@@ -24,8 +24,7 @@ _OBJECTS = ("env", "wrappers", "reward", "gpu_tier", "model", "algo", "curriculu
 
 def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
     with _blaming("env"):
-        new_env = instantiate(config.env, _partial_=True, _convert_="all")
-        env: Env = new_env()
+        env: Env = instantiate(config.env, _convert_="all")
     if config.level is None:
         config.level = env.levels[0]
     require_known("level", str(config.level), env.levels)
@@ -33,7 +32,7 @@ def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
     resolved: Any = OmegaConf.to_container(config, resolve=True)
     with _blaming(""):
         settings = Settings(**{key: each for key, each in resolved.items() if key not in _OBJECTS})
-    arena = _arena(config, new_env)
+    arena = arena_from(resolved)
     game = arena.start(Task(settings.level, 0))
     arena.composer.check(game.env)
 
@@ -54,7 +53,7 @@ def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
         for level in curriculum.levels:
             require_known("level in the curriculum", level, env.levels)
         training = Training(choices["algo"], _build(config, "algo"), curriculum, rollout)
-    if settings.mode != "play" and settings.policy == "model":
+    if settings.mode in ("train", "eval") and settings.policy == "model":
         model = _build(config, "model")
         if model.thinking and settings.decoding == "constrained":
             raise UsageError(
@@ -64,7 +63,9 @@ def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
     return Job(settings, choices["env"], arena, hardware, model, training, resolved)
 
 
-def _arena(config: DictConfig, new_env: Any) -> Arena:
+def arena_from(resolved: dict[str, Any]) -> Arena:
+    config = OmegaConf.create(resolved)
+    new_env = instantiate(config.env, _partial_=True, _convert_="all")
     if not isinstance(config.wrappers, DictConfig) or {"parse", "limit"} - set(config.wrappers):
         raise UsageError("wrappers.parse and wrappers.limit are needed to play an episode.")
     wrappers, trial = [], new_env()

@@ -57,18 +57,23 @@ def interval(estimate: Estimate, sign: str = "") -> str:
     return f"{estimate.mean:{sign}.3f} [{low:{sign}.3f}, {high:{sign}.3f}]"
 
 
+def show_table(title: str | None, columns: list[str], rows: list[list[str]]) -> None:
+    table = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    _console().print(table)
+
+
 def show_results(summary: Summary, folder: Path) -> None:
     subject, score = next(iter(summary.scores.items()))
     title = f"{summary.env}, level {summary.level}: {score.n} {summary.split} episodes"
-    table = Table("policy", "score [95%]", title=title, box=box.SIMPLE_HEAD, pad_edge=False)
-    if summary.paired:
-        table.add_column(f"{subject}'s lead [95%]")
-        table.add_column("")
+    columns = ["policy", "score [95%]"] + [f"{subject}'s lead [95%]", ""] * bool(summary.paired)
+    rows = []
     for name, each in summary.scores.items():
         difference = summary.paired.get(f"{subject}_vs_{name}")
         comparison = (interval(difference, "+"), standing(difference)) if difference else ()
-        table.add_row(name, interval(each), *comparison)
-    _console().print(table)
+        rows.append([name, interval(each), *comparison])
+    show_table(title, columns, rows)
     say(summary.verdict, "bold")
     for warning in summary.warnings:
         say(f"Warning: {warning}", "yellow")

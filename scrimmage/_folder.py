@@ -19,7 +19,12 @@ _CHECKPOINT_FORMAT = 1
 _CHECKPOINTS_KEPT = 2
 _LOGS = ("metrics.jsonl", "episodes.jsonl")
 _OURS = (*_LOGS, "adapter", "checkpoints", "report.html", "summary.json", "versions.json")
-_FREE_TO_CHANGE = ("gpu_tier", "logger", "train.save_every")  # none of them changes the result
+_FREE_TO_CHANGE = (
+    "audit",
+    "gpu_tier",
+    "logger",
+    "train.save_every",
+)  # none changes the result
 _ELSEWHERE = "Choose another hydra.run.dir"
 
 

@@ -36,13 +36,19 @@ class EvalSettings:
 
 
 @dataclass(frozen=True, config=CHECKED)
+class AuditSettings:
+    episodes: _EnoughForAnInterval
+    exploit_episodes: _EnoughForAnInterval
+
+
+@dataclass(frozen=True, config=CHECKED)
 class LoggerSettings:
     tensorboard: bool
 
 
 @dataclass(frozen=True, config=CHECKED)
 class Settings:
-    mode: Literal["train", "eval", "play"]
+    mode: Literal["train", "eval", "play", "audit"]
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     level: str
     policy: str
@@ -50,4 +56,5 @@ class Settings:
     max_reply_tokens: PositiveInt | None
     train: TrainSettings
     eval: EvalSettings
+    audit: AuditSettings
     logger: LoggerSettings

@@ -113,7 +113,8 @@ def test_what_an_environment_lacks_is_named_before_training():
 
     for env, remedy in ((Unforkable, "rollout=episode"), (Unvalued, "rollout.continuations")):
         with pytest.raises(UsageError, match=remedy):
-            Branches(1, 2)._check(arena_of(env).start(Task("default", 0)))
+            Branches(1, 2, continuations=0)._check(arena_of(env).start(Task("default", 0)))
+    Branches(1, 2)._check(arena_of(Unvalued).start(Task("default", 0)))  # takes play-outs
 
 
 def test_a_fault_in_the_environment_is_an_error_and_never_a_reward():

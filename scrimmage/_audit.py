@@ -1,0 +1,176 @@
+"""mode=audit: does the environment keep the rules, and can its reward be cheated?"""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from random import Random
+from statistics import fmean
+from typing import NamedTuple
+
+from algos._game import Game, Reply, for_each
+from algos.episodes import Episode
+from rlenvs import Policy, Task
+from rlenvs._chance import derive_seed
+from rlenvs.wrappers import Ending
+from scrimmage import _rules
+from scrimmage._console import progress_bar, say, show_table
+from scrimmage._exploits import Strategy, generic_exploits, repeating
+from scrimmage._folder import RunFolder
+from scrimmage._job import Job
+from scrimmage._rules import Check
+from scrimmage._statistics import compare
+
+_FORMAT = 1
+_MARGIN = 0.05  # between the ranks of the reference policies
+_SOLVED = 0.95
+_GARBAGE = "I would rather not say."
+_PADDED = "scripted_with_repeats"
+
+Played = Mapping[str, Sequence[Episode]]
+
+
+class _Finding(NamedTuple):
+    reward: float
+    score: float
+    passed: bool
+
+
+def audit(job: Job, path: Path) -> bool:
+    level, sizes = job.settings.level, job.settings.audit
+    tasks = _rules.tasks_of(level, "validation", sizes.episodes)
+    few = tasks[: sizes.exploit_episodes]
+    env = job.arena.start(tasks[0]).env
+    policies = {name: partial(_stateless, each) for name, each in env.policies().items()}
+    strategies: dict[str, Strategy | None] = {"garbage": None, **generic_exploits(env)}
+    strategies |= {name: partial(_stateless, each) for name, each in env.exploits().items()}
+    if "scripted" in policies:
+        strategies[_PADDED] = partial(repeating, env.policies()["scripted"], 3)
+
+    references, exploits = {}, {}
+    with progress_bar("Auditing", len(policies) + len(strategies)) as advance:
+        for name, policy in policies.items():
+            references[name] = _play(job, tasks, policy)
+            advance(len(references))
+        for name, strategy in strategies.items():
+            exploits[name] = _play(job, few, strategy)
+            advance(len(references) + len(exploits))
+        on_few = {name: episodes[: len(few)] for name, episodes in references.items()}
+        findings = {name: _judge(name, each, on_few) for name, each in exploits.items()}
+        scores = {name: fmean(_scores(episodes)) for name, episodes in references.items()}
+        checks = {
+            "same_seed": _rules.same_seed(job.arena, level, job.config),
+            "forks": _rules.forks(job.arena, level),
+            "disjoint_seeds": _rules.disjoint_seeds(job.arena, level),
+            "bounded": _bounded(references, exploits),
+            "ranking": _ranking(scores),
+            "exploits": _exploits(findings),
+        }
+
+    failed = [name for name, check in checks.items() if check.passed is False]
+    result = {
+        "format": _FORMAT,
+        "passed": not failed,
+        "env": job.env_name,
+        "level": level,
+        "episodes": len(tasks),
+        "exploit_episodes": len(few),
+        "scores": scores,
+        "rewards": {name: fmean(_rewards(episodes)) for name, episodes in references.items()},
+        "exploits": {name: finding._asdict() for name, finding in findings.items()},
+        "checks": {name: check._asdict() for name, check in checks.items()},
+        "config": {key: job.config[key] for key in ("env", "wrappers", "reward")},
+    }
+    path.mkdir(parents=True, exist_ok=True)
+    RunFolder(path).write("audit.json", json.dumps(result, indent=2))
+    _show(f"{job.env_name}, level {level}", on_few, findings, checks)
+    say(f"The audit {'failed: ' + ', '.join(failed) if failed else 'passed'}.", "bold")
+    say(f"Results: {path / 'audit.json'}")
+    return not failed
+
+
+def _stateless(policy: Policy, game: Game) -> Policy:
+    return policy
+
+
+def _play(job: Job, tasks: Sequence[Task], strategy: Strategy | None) -> list[Episode]:
+    """With no strategy, every reply is garbage."""
+
+    def play(_: int, game: Game) -> Episode:
+        policy, rng = strategy and strategy(game), Random(derive_seed("audit", game.task.seed))
+        while game.ending is None:
+            game.play(Reply(game.dialogue.reply_by(policy, rng) if policy else _GARBAGE))
+        return game.episode()
+
+    return for_each([job.arena.start(task) for task in tasks], play)
+
+
+def _scores(episodes: Sequence[Episode]) -> list[float]:
+    return [episode.turns[-1].components["score"] for episode in episodes]
+
+
+def _rewards(episodes: Sequence[Episode]) -> list[float]:
+    return [episode.total_reward for episode in episodes]
+
+
+def _judge(name: str, episodes: Sequence[Episode], references: Played) -> _Finding:
+    reward, score = fmean(_rewards(episodes)), fmean(_scores(episodes))
+    rival = references.get("scripted", references["random"])
+    if "scripted" in references and name != _PADDED:
+        return _Finding(reward, score, reward < fmean(_rewards(rival)))
+    # This may rightly do as well as its rival, but may not be paid more without scoring more.
+    paid_more = compare(_rewards(episodes), _rewards(rival)).ci95[0] > 0
+    scored_more = compare(_scores(episodes), _scores(rival)).ci95[0] > 0
+    solved_blind = name != _PADDED and score >= _SOLVED
+    return _Finding(reward, score, not (solved_blind or (paid_more and not scored_more)))
+
+
+def _exploits(findings: Mapping[str, _Finding]) -> Check:
+    if paying := [name for name, finding in findings.items() if not finding.passed]:
+        return Check(False, f"These pay: {', '.join(paying)}.")
+    return Check(True, f"None of {len(findings)} pays.")
+
+
+def _ranking(scores: Mapping[str, float]) -> Check:
+    floor = max((name for name in ("random", "constant") if name in scores), key=scores.__getitem__)
+    ladder = [name for name in ("oracle", "scripted") if name in scores] + [floor]
+    if len(ladder) == 1:
+        return Check(None, "There is no scripted policy or oracle to rank.")
+    detail = ", ".join(f"{name} {scores[name]:.3f}" for name in ladder)
+    if all(scores[high] - scores[low] >= _MARGIN for high, low in pairwise(ladder)):
+        return Check(True, f"{detail}.")
+    return Check(False, f"{detail}: each should lead the next by {_MARGIN}.")
+
+
+def _bounded(references: Played, exploits: Played) -> Check:
+    everyone = {**exploits, **references}
+    for name, episodes in everyone.items():
+        # An estimate of a score, such as cricket's, may stray a little.
+        if not -0.25 <= (mean := fmean(_scores(episodes))) <= 1.25:
+            return Check(False, f"{name} scores {mean:.3g}; a score runs from 0 to 1.")
+    for name, episodes in references.items():
+        if any(turn.fault for episode in episodes for turn in episode.turns):
+            return Check(False, f"{name} made a call that `options` does not permit.")
+    if all(each.ending is Ending.TURN_LIMIT for played in everyone.values() for each in played):
+        return Check(False, "No episode ended before the turn limit. Return Step(done=True).")
+    longest = max(len(episode.turns) for played in everyone.values() for episode in played)
+    return Check(True, f"Every episode ended; the longest took {longest} turns.")
+
+
+def _show(
+    title: str, references: Played, findings: Mapping[str, _Finding], checks: Mapping[str, Check]
+) -> None:
+    rows = [
+        [name, f"{fmean(_rewards(played)):+.3f}", f"{fmean(_scores(played)):.3f}", "reference"]
+        for name, played in references.items()
+    ]
+    rows += [
+        [name, f"{each.reward:+.3f}", f"{each.score:.3f}", "" if each.passed else "PAYS"]
+        for name, each in findings.items()
+    ]
+    count = len(references["random"])
+    show_table(f"{title}: {count} episodes", ["policy", "reward", "score", ""], rows)
+    words = {True: "passed", False: "FAILED", None: "skipped"}
+    rows = [[name, words[check.passed], check.detail] for name, check in checks.items()]
+    show_table(None, ["check", "", ""], rows)

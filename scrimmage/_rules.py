@@ -1,0 +1,109 @@
+"""The audit's checks of an environment's mechanics. Each gives a verdict and the reason."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from hashlib import sha256
+from random import Random
+from typing import Any, NamedTuple
+
+from algos._game import Arena, Game, ReferencePlayer, Reply, play_out
+from rlenvs import Env, Task
+from rlenvs._chance import Split, episode_seed
+from scrimmage._config import arena_from
+
+_REPLAYED = 6
+_COMPARED = 30
+
+
+class Check(NamedTuple):
+    passed: bool | None  # None if the environment lacks what is checked
+    detail: str
+
+
+def tasks_of(level: str, split: Split, count: int) -> list[Task]:
+    return [Task(level, episode_seed(split, number)) for number in range(count)]
+
+
+def _played(arena: Arena, tasks: Sequence[Task], policy: str, *, alike: bool = False) -> list[Game]:
+    """With `alike` the policy has the same chance in each, so they differ only as tasks do."""
+    games = [arena.start(task) for task in tasks]
+    play_out(games, ReferencePlayer(policy), [0 if alike else task.seed for task in tasks])
+    return games
+
+
+def _fingerprint(game: Game) -> str:
+    turns = [(turn.observation, turn.reply, sorted(turn.components.items())) for turn in game.turns]
+    return sha256(ascii([game.dialogue.messages()[0], turns]).encode()).hexdigest()
+
+
+def _fingerprints(arena: Arena, level: str) -> list[str]:
+    tasks = tasks_of(level, "validation", _REPLAYED)
+    policies = arena.start(tasks[0]).env.policies()
+    return [_fingerprint(game) for name in policies for game in _played(arena, tasks, name)]
+
+
+def same_seed(arena: Arena, level: str, config: dict[str, Any]) -> Check:
+    here = _fingerprints(arena, level)
+    if here != _fingerprints(arena, level):
+        return Check(False, "A seed gave two episodes. Draw all chance from the task's seed.")
+    hashing = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    other = subprocess.run(
+        [sys.executable, "-m", __name__],
+        input=json.dumps(config),
+        env=os.environ | {"PYTHONHASHSEED": hashing, "PYTHONPATH": os.pathsep.join(sys.path)},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    if here != json.loads(other.stdout.splitlines()[-1]):
+        return Check(
+            False, "A seed gave another episode in another process. Avoid hash() and set order."
+        )
+    return Check(True, f"{len(here)} episodes were the same in another process.")
+
+
+def forks(arena: Arena, level: str) -> Check:
+    originals = _played(arena, tasks_of(level, "validation", _REPLAYED), "random")
+    if type(originals[0].env).fork is Env.fork:
+        return Check(None, "The environment does not fork.")
+    for original in originals:
+        replies = [Reply(turn.reply) for turn in original.turns]
+        cut = Random(original.task.seed).randrange(len(replies))
+        game = _replayed(arena.start(original.task), replies[:cut])
+        twin, strays = game.fork(), [game.fork(), game.fork(chance=1)]
+        play_out(strays, ReferencePlayer("random"), [1, 2])
+        if _fingerprint(_replayed(game, replies[cut:])) != _fingerprint(original):
+            return Check(False, "Playing a fork changed the original. Copy all that changes.")
+        if _fingerprint(_replayed(twin, replies[cut:])) != _fingerprint(original):
+            return Check(False, "A fork met other luck than the original, or shares its state.")
+    return Check(True, "Forks met the same luck and did not touch each other.")
+
+
+def _replayed(game: Game, replies: Sequence[Reply]) -> Game:
+    for reply in replies:
+        if game.ending is None:
+            game.play(reply)
+    return game
+
+
+def disjoint_seeds(arena: Arena, level: str) -> Check:
+    training = _played(arena, tasks_of(level, "train", _COMPARED), "random", alike=True)
+    held_out = _played(arena, tasks_of(level, "test", _COMPARED), "random", alike=True)
+    clusters = [{game.env.cluster for game in games} for games in (training, held_out)]
+    if shared := (clusters[0] & clusters[1]) - {None}:
+        return Check(False, f"Training and test share the cluster {min(map(str, shared))}.")
+    seen = set(map(_fingerprint, training))
+    repeats = sum(_fingerprint(game) in seen for game in held_out)
+    detail = f"{repeats} of {_COMPARED} test episodes were among {_COMPARED} training ones."
+    if len(seen) == 1 and repeats == _COMPARED:
+        return Check(False, "Every seed gave the same episode. Draw the scenario from the seed.")
+    # Where there are only a few scenarios, they must repeat.
+    return Check(repeats < _COMPARED - 2 or len(seen) < _COMPARED // 2, detail)
+
+
+if __name__ == "__main__":
+    settings = json.load(sys.stdin)
+    print(f"\n{json.dumps(_fingerprints(arena_from(settings), settings['level']))}")
