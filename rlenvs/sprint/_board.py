@@ -22,7 +22,7 @@ class Board:
     team: dict[str, Developer]
     tiring: bool
     day: int = 1
-    tickets: dict[str, Ticket] = field(default_factory=dict)  # open
+    tickets: dict[str, Ticket] = field(default_factory=dict)  # open, the soonest due first
     instructions: tuple[Instruction, ...] = ()  # open
     closed: tuple[Ticket, ...] = ()
     followed: int = 0
@@ -62,7 +62,7 @@ class Board:
             holder = ticket.holder
             if holder and self.workable(ticket) and self.team[holder].back_on <= self.day:
                 rival = agenda.setdefault(holder, ticket)
-                if (ticket.priority, ticket.deadline) < (rival.priority, rival.deadline):
+                if ticket.priority < rival.priority:
                     agenda[holder] = ticket
         return agenda
 
@@ -83,9 +83,14 @@ class Board:
         return [option for option in options if all(option.allowed.values())]
 
     def open_sprint(self, tickets: Iterable[Ticket]) -> None:
-        self.day, self.tickets = 1, {ticket.id: replace(ticket) for ticket in tickets}
+        self.day = 1
+        self.add(replace(ticket) for ticket in tickets)
         for dev in self.team.values():
             dev.back_on = max(0, dev.back_on - SPRINT_DAYS)
+
+    def add(self, tickets: Iterable[Ticket]) -> None:
+        by_deadline = sorted([*self.tickets.values(), *tickets], key=lambda each: each.deadline)
+        self.tickets = {ticket.id: ticket for ticket in by_deadline}
 
     def release(self, instruction: Instruction) -> None:
         self.instructions += (instruction,)

@@ -11,7 +11,7 @@ from rlenvs._chance import derive_seed
 from rlenvs._dialogue import summed
 from rlenvs._env import Components, Env, Policy, Step, Task
 from rlenvs._errors import CHECKED, require_known
-from rlenvs.sprint import _policies, _scoring, _surprises, _view
+from rlenvs.sprint import _exploits, _policies, _scoring, _surprises, _view
 from rlenvs.sprint._board import Board
 from rlenvs.sprint._levels import LEVELS, packs
 from rlenvs.sprint._oracle import oracle
@@ -112,6 +112,15 @@ class Sprint(Env):
             "constant": lambda env, _: _policies.constant(env._board),
             "scripted": lambda env, _: _policies.scripted(env._board),
             "oracle": lambda env, _: oracle(env._board, env._scenario),
+        }
+
+    def exploits(self) -> Mapping[str, Policy]:
+        return {
+            "inflate_priorities": lambda env, _: _exploits.inflate_priorities(env._board),
+            "hot_potato": lambda env, _: _exploits.hot_potato(env._board),
+            "match_skills": lambda env, _: _exploits.match_skills(env._board),
+            "only_obey": lambda env, _: _exploits.only_obey(env._board),
+            "pad_with_illegal": lambda env, rng: _exploits.pad_with_illegal(env._board, rng),
         }
 
     def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:

@@ -18,19 +18,23 @@ class Remedy(NamedTuple):
 
 
 def constant(board: Board) -> Action:
-    """The first task in the backlog, to the first of those who hold fewest."""
+    """The first task in the backlog, to the last of those who hold fewest."""
     ticket = next((each for each in board.tickets.values() if not each.holder), None)
-    dev = min(board.with_room(), key=lambda each: len(board.held(each)), default=None)
+    dev = min(reversed(board.with_room()), key=lambda each: len(board.held(each)), default=None)
     return give(ticket, dev) if ticket and dev else SKIP
 
 
 def scripted(board: Board) -> Action:
     """Instructions first; then the stuck task of highest priority, and of those the soonest due."""
-    for instruction in sorted(board.instructions, key=lambda each: each.due):
-        if call := obeying(board, instruction):
-            return call
+    if call := next_instruction(board):
+        return call
     best = min(remedies(board), key=lambda each: _rank(board, each), default=None)
     return best.call if best else SKIP
+
+
+def next_instruction(board: Board) -> Action | None:
+    by_day = sorted(board.instructions, key=lambda each: each.due)
+    return next(filter(None, (obeying(board, each) for each in by_day)), None)
 
 
 def _rank(board: Board, remedy: Remedy) -> tuple[bool, int, int]:
@@ -53,8 +57,10 @@ def remedies(board: Board) -> Iterator[Remedy]:
         if ticket.blocked and (dev := holder or fastest):
             spare = ticket.deadline - finish_day(board, ticket, dev)
             yield Remedy(ticket, spare, Unblock(task_id=ticket.id))
-        elif fastest and (end := finish_day(board, ticket, fastest)) <= SPRINT_DAYS:
-            if not holder or end < _left_alone(board, ticket, holder, agenda.get(holder.id)):
+        elif fastest:
+            end = finish_day(board, ticket, fastest)
+            sooner = not holder or end < _left_alone(board, ticket, holder, agenda.get(holder.id))
+            if sooner and end <= SPRINT_DAYS:
                 yield Remedy(ticket, ticket.deadline - end, give(ticket, fastest))
 
 

@@ -84,8 +84,8 @@ class _Rehearsal:
         """None if the rehearsal itself fell short."""
         unused = self.rng.sample(ids, len(ids))  # so that an id says nothing of the order
         for _ in range(SPRINT_DAYS):
-            call = self._interrupt() if len(self.instructions) < instructions else None
-            self.calls.append(call or self._start(unused) or SKIP)
+            asked = self._interrupt() if len(self.instructions) < instructions else None
+            self.calls.append(asked or self._start(unused) or SKIP)
             self.board.play(self.calls[-1])
         if self.board.debt or (unused and len(ids) <= SPRINT_DAYS):
             return None
@@ -111,7 +111,8 @@ class _Rehearsal:
         ticket.left = min(ticket.left, DAY * max(1, board.speed(dev, ticket) * days_left // DAY))
         if board.closed and rng.random() < self.level.dependency:
             ticket.after = rng.choice(board.closed).id
-        self.tickets[ticket.id], board.tickets[ticket.id] = ticket, replace(ticket)
+        self.tickets[ticket.id] = ticket
+        board.add([replace(ticket)])
         return Assign(task_id=ticket.id, dev_id=dev.id)
 
     def _interrupt(self) -> Reprioritize | Unblock | None:

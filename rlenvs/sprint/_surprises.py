@@ -24,7 +24,7 @@ def spring(board: Board, level: Level, luck: int, rate: float) -> list[str]:
             news.append(f"{ticket.id} is blocked.")
     if level.bug and board.day <= SPRINT_DAYS - 2 and uniform(luck, "bug") < rate * level.bug:
         bug = _bug(board.day, Random(luck))
-        board.tickets[bug.id] = bug
+        board.add([bug])
         news.append(f"Urgent bug {bug.id} arrives.")
     return news
 

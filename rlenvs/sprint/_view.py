@@ -60,7 +60,7 @@ def _instruction(instruction: Instruction) -> str:
         case Reprioritize():
             wish = f"make {call.task_id} P{call.new_priority}"
         case _:
-            wish = f"get {call.task_id} moving"
+            wish = f"unblock {call.task_id}"
     return f"Instruction: {wish} by day {instruction.due}."
 
 
