@@ -2,15 +2,25 @@
 
 import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from random import Random
+from typing import Any
 
 from rlenvs._actions import Action, Option, Schema, describe_values
 from rlenvs._env import Policy, Task
 from rlenvs._errors import UsageError
-from rlenvs._parsing import Call, Fault, Rejection, check, read_answer, read_calls
+from rlenvs._parsing import MAX_ANSWER_CHARS, Call, Fault, Rejection, check, read_answer, read_calls
 from rlenvs._replies import ParseReplies
 
-_DECORATION = " \t*_`\"'“”[]()<>.:"
+_DECORATION = " \t\n*_`\"'“”[]()<>.,;|!"
+_ANY, _SOLID = r"[^\r\n]", r'[^\s\x1c-\x1f*_"`“]'
+_LONGEST_LINE = 2000  # that the grammar allows, where an argument sets no limit
+_LINE_START = r"^[ \t\ufeff*_#>`•\d.)-]*"  # bullets, headings and emphasis
+_MID_LINE = r"(?<![^\W_])"
+_PARAGRAPH_END = re.compile(r"\n[ \t]*(\n|```)")
+_REMARK = re.compile(r"[:,.;] | \(| [-\u2013\u2014] ")
+_ENCLOSED = re.compile(r"(\*\*|[*\"`]|“)((?:(?!\1)[^”])*)(?:\1|”)")
 
 
 class ParseLines(ParseReplies):
@@ -22,9 +32,10 @@ class ParseLines(ParseReplies):
             raise UsageError("ParseLines needs an environment with one action. Use ParseReplies.")
 
     def grammar(self) -> str:
+        """Every line is written, so an optional argument is always given."""
         replies = (
             ' "\\n" '.join(
-                f'"{name.upper()}: " {_pattern(schema)}'
+                f'"{name.upper()}:" {_pattern(schema)}'
                 for name, schema in option._arguments().items()
             )
             for option in self.env.options()
@@ -32,41 +43,123 @@ class ParseLines(ParseReplies):
         return f"start: {' | '.join(replies)}"
 
     def reply_by(self, policy: Policy, rng: Random) -> str:
-        arguments = policy(self.env, rng).model_dump(mode="json")
-        lines = (f"{name.upper()}: {value}" for name, value in arguments.items())
-        return "\n".join(" ".join(line.splitlines()) for line in lines)
+        arguments = policy(self.env, rng).model_dump(mode="json", exclude_none=True)
+        lines = (f"{name.upper()}: {_written(value)}" for name, value in arguments.items())
+        return "\n".join(line.rstrip() for line in lines)
 
     def _how_to_reply(self) -> str:
-        arguments = Option(self.env.actions[0])._arguments()
-        lines = [f"{name.upper()}: {describe_values(each)}" for name, each in arguments.items()]
-        return "\n".join([f"Reply with {len(lines)} lines:", *lines])
+        lines = [
+            f"{name.upper()}: {schema.get('description') or describe_values(schema)}"
+            for name, schema in Option(self.env.actions[0])._arguments().items()
+        ]
+        return "\n".join(["Reply in this form:", *lines])
 
     def _read(self, reply: str) -> Action | Rejection:
-        answer, kind, options = read_answer(reply), self.env.actions[0], self.env.options()
+        kind, options = self.env.actions[0], self.env.options()
+        names = list(kind.model_fields)
+        answer = reply if _is_bare(reply, names) else read_answer(reply)
         if isinstance(answer, Rejection):
             return answer
-        arguments = {}
-        for name, schema in options[0]._arguments().items():
-            label = rf"^[ \t*_#>`-]*{name}[ \t*_]*:[*_]*[ \t]*(.*)"
-            if line := re.search(label, answer, re.IGNORECASE | re.MULTILINE):
-                arguments[name] = _value(line[1].strip(), schema)
-        if arguments:
-            return check(Call(kind.tool, arguments), [kind], options)
-        if any(isinstance(call, Call) for call in read_calls(reply)):
-            return super()._read(reply)
-        labels = " and ".join(f"{name.upper()}:" for name in kind.model_fields)
-        return Rejection(Fault.UNPARSEABLE, f"it needs lines that begin {labels}")
+        answer = answer.replace("\r\n", "\n")
+        if not re.search(_label(_LINE_START, names), answer):
+            if any(isinstance(call, Call) for call in read_calls(reply)):
+                return super()._read(reply)
+            if arguments := _json_object(answer, names):
+                return check(Call(kind.tool, arguments), [kind], options)
+        texts = _labelled(answer, names)
+        if not texts and len(names) == 1 and _listed(answer, _schemas(options, names[0])):
+            texts = {names[0]: answer}  # one listed value needs no label
+        if not texts:
+            labels = " and ".join(f"{name.upper()}:" for name in names)
+            return Rejection(Fault.UNPARSEABLE, f"it needs {labels} at the start of a line")
+        arguments = {name: _value(text, _schemas(options, name)) for name, text in texts.items()}
+        return check(Call(kind.tool, arguments), [kind], options)
+
+
+def _written(value: object) -> str:
+    if isinstance(value, str):
+        return " ".join(value.splitlines())
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def _pattern(schema: Schema) -> str:
+    """What follows a label's colon."""
     if "enum" in schema:
-        return f"({' | '.join(json.dumps(str(value)) for value in schema['enum'])})"
+        return f"({' | '.join(json.dumps(f' {_written(each)}') for each in schema['enum'])})"
     if schema.get("type") != "string":
-        return f"%json {json.dumps(schema)}"
-    return rf"/[^\r\n]{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}}/"
+        return f'" " %json {json.dumps(schema | {"x-guidance": {"whitespace_flexible": False}})}'
+    least, most = schema.get("minLength", 0), schema.get("maxLength", _LONGEST_LINE)
+    # The shortest text begins and ends with something that reading will not strip.
+    shortest = _SOLID * least if least < 3 else f"{_SOLID}{_ANY}{{{least - 2}}}{_SOLID}"
+    # A forced space would be a token by itself, where a model expects it joined to the next word.
+    return f"/ ?{shortest}{_ANY}{{0,{most - least}}}/"
 
 
-def _value(text: str, schema: Schema) -> object:
-    """A listed value, if that is all that the text says; otherwise the text itself."""
-    bare = text.strip(_DECORATION).casefold()
-    return next((each for each in schema.get("enum", ()) if str(each).casefold() == bare), text)
+def _is_bare(reply: str, names: Sequence[str]) -> bool:
+    """Just as the grammar writes it, so that a think tag in it is part of an argument."""
+    form = "\n".join(rf"{name.upper()}:.*" for name in names)
+    return len(reply) <= MAX_ANSWER_CHARS and re.fullmatch(form, reply) is not None
+
+
+def _label(start: str, names: Sequence[str]) -> str:
+    """A name and its colon. A Markdown heading needs no colon."""
+    name = "|".join(each.replace("_", "[_ ]") for each in names)
+    end = r"[ \t*_`]*(?::(?:[*_]+(?=\s|$))?|$)" if start == _LINE_START else r"[*_]*:[*_]*"
+    return rf"(?im){start}({name}){end}"
+
+
+def _labelled(answer: str, names: Sequence[str]) -> dict[str, str]:
+    """The paragraph after each name's first label. One that starts a line beats any other."""
+    labels = list(re.finditer(_label(_LINE_START, names), answer))
+    for name in set(names) - set(map(_name, labels)):
+        labels += re.finditer(_label(_MID_LINE, [name]), answer)
+    labels.sort(key=re.Match.start)
+    texts: dict[str, str] = {}
+    for label, end in zip(labels, [*map(re.Match.start, labels[1:]), None], strict=False):
+        text = _PARAGRAPH_END.split(answer[label.end() : end].lstrip(), maxsplit=1)[0]
+        texts.setdefault(_name(label), text)
+    return texts
+
+
+def _name(label: re.Match[str]) -> str:
+    return label[1].casefold().replace(" ", "_")
+
+
+def _json_object(answer: str, names: Sequence[str]) -> dict[str, Any]:
+    """The arguments alone: with one action, there is no need to name the tool."""
+    with suppress(ValueError, RecursionError):
+        found, _ = json.JSONDecoder().raw_decode(answer, answer.index("{"))
+        arguments = {name.casefold(): value for name, value in found.items()}
+        return arguments if arguments.keys() & names else {}
+    return {}
+
+
+def _schemas(options: Sequence[Option], name: str) -> list[Schema]:
+    return [option._arguments()[name] for option in options]
+
+
+def _value(text: str, schemas: Sequence[Schema]) -> object:
+    if listed := _listed(text, schemas):
+        return listed[0]
+    text = " ".join(line.strip() for line in text.strip().split("\n"))
+    if enclosed := _ENCLOSED.fullmatch(text):
+        text = enclosed[2]
+    elif text.count("**") == 1:
+        text = text.removesuffix("**")  # the emphasis began before the label
+    if all(schema.get("type", "string") == "string" for schema in schemas):
+        return text
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text
+
+
+def _listed(text: str, schemas: Sequence[Schema]) -> list[object]:
+    """The value that the text names, perhaps with a remark after it. Two values name none."""
+    line = text.strip().partition("\n")[0]
+    values = {_written(each): each for schema in schemas for each in schema.get("enum", ())}
+    if line in values:
+        return [values[line]]
+    bare = _REMARK.split(line, maxsplit=1)[0].strip(_DECORATION).casefold()
+    named = [each for each in values if re.search(rf"(?i)\b{re.escape(each)}\b", line)]
+    matching = [value for written, value in values.items() if written.casefold() == bare]
+    return matching if len(named) <= 1 else []
