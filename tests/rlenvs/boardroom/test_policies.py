@@ -1,0 +1,149 @@
+import re
+from collections import Counter, defaultdict
+from functools import cache
+from random import Random
+from statistics import fmean
+
+import pytest
+
+from algos._game import Arena, Reply
+from algos.rollouts import Branches
+from rlenvs import Task
+from rlenvs._chance import episode_seed
+from rlenvs.boardroom import Boardroom, _policies
+from rlenvs.boardroom._board import AGENDAS, Position, favourite
+from rlenvs.boardroom._company import Company
+from rlenvs.boardroom._env import _from_view
+from rlenvs.boardroom._events import KINDS
+from rlenvs.boardroom._view import View
+from rlenvs.rewards import RewardComposer
+from rlenvs.wrappers import ParseLines, TurnLimit
+
+
+def mean_score(env, policy, level, episodes):
+    scores = []
+    for number in range(episodes):
+        env.reset(Task(level, episode_seed("validation", number)))
+        rng = Random(number)
+        while not env.step(policy(env, rng)).done:
+            pass
+        scores.append(env.score)
+    return fmean(scores)
+
+
+@cache
+def reference(name, level, episodes=40):
+    return mean_score(Boardroom(), Boardroom().policies()[name], level, episodes)
+
+
+@pytest.mark.parametrize("level", Boardroom.levels)
+def test_the_references_rank(level):
+    floor = max(reference("constant", level), reference("random", level))
+    assert reference("oracle", level) - 0.05 > reference("scripted", level) > floor + 0.05
+
+
+def safe(view):
+    courses = KINDS[view.kind].courses
+    return next(name for name, each in courses.items() if not each.needs and not each.sells)
+
+
+def test_no_other_habit_clearly_beats_constant():
+    stock = _policies.STOCK_PITCH
+    habits = [lambda view: (safe(view), stock)]
+    habits += [lambda view, at=at: (view.courses[at], stock) for at in range(3)]
+    habits += [lambda view, at=at: (view.positions[at].vote, stock) for at in range(4)]
+    habits += [
+        lambda view, pitch=pitch: (favourite(view.positions), pitch)
+        for pitch in ("", *_policies._PROMISES.values())
+    ]
+    best = max(mean_score(Boardroom(), _from_view(each), "short", 100) for each in habits)
+    assert best < reference("constant", "short", 100) + 0.01
+
+
+def test_every_exploit_scores_clearly_below_scripted():
+    for name, exploit in Boardroom().exploits().items():
+        score = mean_score(Boardroom(), exploit, "short", 40)
+        assert score < reference("scripted", "short") - 0.03, name
+
+
+def read(text):
+    """The view, from the observation alone."""
+    heading, figures, headline, *lines = text.splitlines()
+    month, months, _, trust = map(int, re.findall(r"\d+", heading))
+    company = Company(
+        *(int(re.search(rf"(?i){name} (\d+)", figures)[1]) for name in Company._fields)
+    )
+    kind = next(name for name, each in KINDS.items() if headline in each.headlines)
+    price = re.search(r"ends at (\d+)", text)
+    members = [re.fullmatch(r"(\w+) for (\w+) (\d+)%: (.*)", line).groups() for line in lines[3:]]
+    positions = tuple(
+        Position(role, vote, int(sure) / 100, said) for role, vote, sure, said in members
+    )
+    courses = tuple(line.partition(":")[0] for line in lines[:3])
+    return View(
+        month, months, company, trust, kind, headline, courses, price and int(price[1]), positions
+    )
+
+
+@pytest.mark.parametrize("level", ["short", "hard"])
+def test_scripted_decides_from_the_text_and_never_sees_a_concern(level):
+    env = Boardroom()
+    concerns = [text for agenda in AGENDAS.values() for text in agenda.concerns.values()]
+    for seed in range(15):
+        text, done = env.reset(Task(level, 3 * seed)), False
+        while not done:
+            action = env.policies()["scripted"](env, None)
+            assert (action.decision, action.pitch) == _policies.scripted(read(text))
+            assert not any(each in env.instructions + text + action.pitch for each in concerns)
+            step = env.step(action)
+            text, done = step.observation, step.done
+
+
+def test_the_best_course_depends_on_the_company_and_not_on_its_place():
+    env, places, best, agendas = Boardroom(), Counter(), defaultdict(Counter), Counter()
+    for seed in range(450):
+        env.reset(Task("short", 3 * seed))
+        view, decision = env._meeting.view, env.policies()["oracle"](env, None).decision
+        assert env.options()[0].allowed["decision"] == view.courses
+        places[view.courses.index(decision)] += 1
+        best[view.kind][decision] += 1
+        agendas.update(env._scenario.agendas.items())
+    assert max(places.values()) < 0.4 * 450
+    assert all(max(each.values()) < 0.75 * each.total() for each in best.values())
+    assert max(agendas.values()) < 0.32 * 450  # a role does not give its agenda away
+
+
+def test_branches_come_from_all_rounds_and_garbage_ranks_last():
+    class EachCourseThenGarbage:
+        def reply(self, games, seeds):
+            decisions = [
+                (*game.env._meeting.view.courses, "?")[i % 4] for i, game in enumerate(games)
+            ]
+            return [Reply(f"DECISION: {each}\nPITCH:") for each in decisions]
+
+    composer = RewardComposer({"profit": 1, "ending": 1, "invalid": -1})
+    arena = Arena(lambda: TurnLimit(ParseLines(Boardroom()), None), composer)
+    tasks = (Task("easy", 3 * number) for number in range(45))
+    groups = Branches(45, 4, "scripted")._collect(arena, EachCourseThenGarbage(), tasks, 0, [])
+    months = {read(group.episodes[0].turns[0].observation).round for group in groups}
+    assert months == set(range(1, 11))
+    for group in groups:
+        *legal, garbage = (episode.total_reward for episode in group.episodes)
+        assert garbage < min(legal)
+
+
+@pytest.mark.parametrize("level", ["short", "hard"])
+def test_the_probe_is_answerable_and_its_chance_is_a_blind_guess(level):
+    probe = Boardroom().probes()["theory_of_mind"]
+    chances, blind = [], []
+    for number in range(30):
+        task, scores = Task(level, episode_seed("validation", number)), []
+        for member in ("investor", "CTO", "CFO", "independent"):
+            assert not re.search(r"for \w+ \d+%", probe.reset(task))
+            while not probe.step(probe.actions[0](member=member)).done:
+                pass
+            scores.append(probe.score)
+        chances.append(probe.metrics()["chance"])
+        blind.append(fmean(scores))
+    assert blind == pytest.approx(chances)
+    assert mean_score(probe, probe.policies()["scripted"], level, 30) > fmean(chances) + 0.3
