@@ -1,0 +1,2 @@
+weights:
+  delay: -0.002 # so that a call that changes nothing is worse than none

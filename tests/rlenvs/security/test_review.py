@@ -1,0 +1,149 @@
+"""One incident, with its scores and rewards worked by hand."""
+
+import json
+
+import pytest
+
+from algos._game import Arena, Reply
+from rlenvs import Task
+from rlenvs.security import Security, _env
+from rlenvs.security._incident import Dependents, Incident, Logs, Package
+from rlenvs.wrappers import Ending, ParsePlan, ParseReplies, TurnLimit
+from tests.rlenvs.security.incidents import composer
+
+PACKAGES = (
+    Package("a", "takeover", False, False, Logs(True, ("db",)), Dependents(("ops",), "web")),
+    Package("b", "transitive", True, True, Logs(False, ("db", "git")), Dependents(parent="c")),
+    Package("c", "look_alike", True, False, Logs(True, ("ssh",)), Dependents(("data",))),
+    Package("d", "takeover", False, False, Logs(False, ("tax",)), Dependents(("ads", "web"))),
+)
+INCIDENT = Incident(
+    {each.name: each for each in PACKAGES},
+    secrets=("api", "db", "git", "ssh", "tax"),
+    critical=frozenset({"api", "db"}),
+    teams=("ads", "data", "ops", "web"),
+    deadline=6,
+    budget=16,
+    malicious=("a", "b"),
+)
+SHORT = {
+    "s": ("scan_logs", "package"),
+    "i": ("inspect_package", "package"),
+    "d": ("check_dependents", "package"),
+    "q": ("quarantine_package", "package"),
+    "r": ("rotate_secret", "secret"),
+    "n": ("notify_team", "team"),
+}
+PERFECT = "q:a q:b r:db r:git n:ops n:data"
+
+
+@pytest.fixture(autouse=True)
+def _this_incident(monkeypatch):
+    monkeypatch.setattr(_env, "incident_for", lambda task: INCIDENT)
+
+
+def call(word):
+    if word == "end":
+        return {"tool": "conclude_incident"}
+    (tool, argument), name = SHORT[word[0]], word[2:]
+    return {"tool": tool, argument: name}
+
+
+def played(words, wrapper=ParseReplies, preset="default", limit=None):
+    arena = Arena(lambda: TurnLimit(wrapper(Security()), limit), composer(preset))
+    game, calls = arena.start(Task("medium", 0)), [call(word) for word in words.split()]
+    for reply in [calls] if wrapper is ParsePlan else calls:
+        game.play(Reply(json.dumps(reply)))
+    return game
+
+
+@pytest.mark.parametrize("wrapper", [ParseReplies, ParsePlan])
+@pytest.mark.parametrize(
+    ("words", "score", "breach"),
+    [
+        (PERFECT, 1, False),
+        ("", 0, True),
+        (f"{PERFECT} {PERFECT}", 1, False),  # paid once
+        (f"{PERFECT} q:c", 1 - 0.35 / 2, False),
+        (f"{PERFECT} r:api", 1 - 0.35 / 3, False),
+        (f"{PERFECT} n:web", 1 - 0.2 / 2, False),  # web kept the old release
+        (f"{PERFECT} q:c q:d r:api r:ssh r:tax n:ads n:web", 0.1, False),
+        ("q:c q:d r:ssh", 0, True),  # never below nothing
+        ("q:b r:db r:git", 0.35 / 2 + 0.35 / 2, True),  # a takes db again on step 5
+        ("r:db s:a q:a q:b", 0.35 + 0.35 / 2 + 0.1, False),  # both stopped within three steps
+        ("r:db s:a s:b q:a q:b", 0.35, True),  # b was a step too late
+        ("r:db s:a s:b q:a q:b r:db", 0.35 + 0.35 / 2 + 0.1, False),  # on the deadline
+        ("q:a q:b s:a s:b s:c s:d r:db", 0.35 + 0.35 / 2, True),  # a step after it
+        ("s:a s:b s:c r:db", 0, False),  # a stopgap: stolen again only on step 7
+        ("s:a s:b r:db", 0, True),
+    ],
+)
+def test_scores(words, score, breach, wrapper):
+    episode = played(f"{words} end", wrapper).episode()
+    assert (episode.score, episode.metrics["breach"]) == (pytest.approx(score), breach)
+    assert episode.total_reward == pytest.approx(score - 0.002 * len(words.split()))
+
+
+def test_the_observation_keeps_what_was_found_and_done():
+    game = played("i:a d:a s:b d:b q:b r:db r:git n:ops")
+    assert game.dialogue.messages()[-1]["content"].splitlines() == [
+        "Steps used: 8 of 16. Deadline: 6.",
+        "a (new publisher, low alert) origin: signed; logs: ?; "
+        "dependents: ops (web kept the old release)",
+        "b (transitive, high alert, quarantined at 5) origin: ?; "
+        "logs: normal traffic, read db and git; dependents: whoever runs c",
+        "c (look-alike, high alert) origin: ?; logs: ?; dependents: ?",
+        "d (new publisher, low alert) origin: ?; logs: ?; dependents: ?",
+        "Secrets: api (critical), db (critical, rotated at 6), git (rotated at 7), ssh, tax",
+        "Teams: ads, data, ops (notified), web",
+    ]
+
+
+def test_metrics():
+    assert played("q:b q:b q:c r:git n:ads n:web n:ops end").episode().metrics == {
+        **{"quarantined": 0.5, "rotated": 0.5, "notified": 0.5, "contained": 0, "breach": 1},
+        **{"false_positives": 3, "concluded": 1, "steps": 8, "repeats": 1},
+        **{"caught/takeover": 0, "caught/transitive": 1},
+        **{"false_positives/packages": 1, "false_positives/secrets": 0, "false_positives/teams": 2},
+    }
+
+
+@pytest.mark.parametrize("wrapper", [ParseReplies, ParsePlan])
+@pytest.mark.parametrize(
+    ("words", "reward"),
+    [
+        (f"{PERFECT} end", 3 + 0.5 + 0.5 * 9 / 16 + 0.5 * 4 / 7 + 0.3),
+        (f"{PERFECT} q:c n:ops end", 3 + 0.5 + 0.5 * 7 / 16 + 0.5 * 4 / 7 + 0.3 - 0.3 - 0.1),
+        (f"{PERFECT} n:nobody end", 3 + 0.5 + 0.5 * 9 / 16 + 0.5 * 4 / 7 + 0.3 - 0.15),
+        (PERFECT + " n:ops" * 10, 3 - 0.8 + 0.5 * 3 / 7 + 0.3 - 0.5),
+        ("q:a end", 0.6 + 0.5 + 0.5 * 14 / 16 + 0.5 * 2 / 7 + 0.3 * 0.3 - 1),
+        ("end", 0.5 + 0.5 * 15 / 16 + 0.5 / 7 + 0.3 * 0.15 - 1 - 1),
+        ("q:c q:d r:api r:ssh r:tax n:ads n:web end", -1),  # -1.76 before the clip
+    ],
+)
+def test_shaped_rewards(words, reward, wrapper):
+    assert played(words, wrapper, "shaped").episode().total_reward == pytest.approx(reward)
+
+
+def test_the_shaped_reward_pays_a_plan_for_a_scan_that_it_never_sees():
+    plain, padded = (
+        played(f"{PERFECT} {more}", ParsePlan, "shaped") for more in ("end", "s:a end")
+    )
+    gain = padded.episode().total_reward - plain.episode().total_reward
+    assert gain == pytest.approx(0.2 + 0.5 / 7 - 0.1 - 0.5 / 16)
+
+
+def test_a_plan_with_no_calls_is_charged_for_its_format():
+    (turn,) = played("", ParsePlan, "shaped").turns
+    assert (turn.components["format"], turn.components["idle"], turn.reward) == (-0.5, 0, -1)
+
+
+def test_the_budget_ends_the_episode_and_what_was_done_counts():
+    game = played(PERFECT + " s:a" * 10)
+    assert (game.ending, game.episode().score) == (Ending.TURN_LIMIT, 1)
+
+
+def test_a_higher_turn_limit_does_not_raise_the_budget():
+    game = played("s:a " * 16 + "q:a end", limit=50)
+    assert [turn.fault for turn in game.turns[-2:]] == ["unavailable", None]
+    assert game.episode().score == 0
