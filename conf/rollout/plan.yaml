@@ -8,5 +8,6 @@ rollout:
 wrappers:
   parse:
     _target_: rlenvs.wrappers.ParsePlan
+    calls: null # the most that are played; null is the environment's turn limit
 
 max_reply_tokens: 512
