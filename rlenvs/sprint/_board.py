@@ -25,18 +25,20 @@ class Board:
     tickets: dict[str, Ticket] = field(default_factory=dict)  # open, the soonest due first
     instructions: tuple[Instruction, ...] = ()  # open
     closed: tuple[Ticket, ...] = ()
+    delivered: int = 0  # the weight of the tasks done on time
+    unplanned: int = 0  # the weight of the bugs that have arrived
     followed: int = 0
     debt: int = 0
 
     @classmethod
     def of(cls, team: Iterable[Developer], *, tiring: bool) -> Self:
-        return cls({dev.id: replace(dev) for dev in team}, tiring)
+        return cls({dev.id: dev.copy() for dev in team}, tiring)
 
     def copy(self) -> Self:
         return replace(
             self,
-            team={name: replace(dev) for name, dev in self.team.items()},
-            tickets={name: replace(ticket) for name, ticket in self.tickets.items()},
+            team={name: dev.copy() for name, dev in self.team.items()},
+            tickets={name: ticket.copy() for name, ticket in self.tickets.items()},
         )
 
     def productivity(self, dev: Developer) -> int:
@@ -45,12 +47,16 @@ class Board:
     def speed(self, dev: Developer, ticket: Ticket) -> int:
         return self.productivity(dev) * dev.fit(ticket.skill) // 100
 
-    def held(self, dev: Developer) -> list[Ticket]:
-        return [ticket for ticket in self.tickets.values() if ticket.holder == dev.id]
+    def toll(self, dev: Developer, ticket: Ticket) -> int:
+        """The fatigue that a day of this work adds."""
+        if not self.tiring:
+            return 0
+        return (
+            STRAIN_FATIGUE if dev.load > 1 or dev.fit(ticket.skill) == OFF_SKILL else WORK_FATIGUE
+        )
 
     def with_room(self) -> list[Developer]:
-        holders = [ticket.holder for ticket in self.tickets.values()]
-        return [dev for dev in self.team.values() if holders.count(dev.id) < dev.capacity]
+        return [dev for dev in self.team.values() if dev.load < dev.capacity]
 
     def workable(self, ticket: Ticket) -> bool:
         return not ticket.blocked and ticket.after not in self.tickets
@@ -67,24 +73,25 @@ class Board:
         return agenda
 
     def options(self) -> list[Option]:
-        tickets, room = self.tickets.values(), [dev.id for dev in self.with_room()]
-        backlog = [ticket.id for ticket in tickets if not ticket.holder]
-        blocked = [ticket.id for ticket in tickets if ticket.blocked]
-        options = [Option(Assign, task_id=backlog, dev_id=room)]
-        for dev in self.team.values():
-            if held := [ticket.id for ticket in self.held(dev)]:
-                others = [other for other in room if other != dev.id]
+        room = [dev.id for dev in self.with_room()]
+        by_holder: dict[str | None, list[str]] = {}
+        for ticket in self.tickets.values():
+            by_holder.setdefault(ticket.holder, []).append(ticket.id)
+        options = []
+        if (backlog := by_holder.pop(None, None)) and room:
+            options.append(Option(Assign, task_id=backlog, dev_id=room))
+        for holder, held in by_holder.items():
+            if others := [name for name in room if name != holder]:
                 options.append(Option(Reassign, task_id=held, dev_id=others))
-        options += [
-            Option(Reprioritize, task_id=list(self.tickets)),
-            Option(Unblock, task_id=blocked),
-            Option(Skip),
-        ]
-        return [option for option in options if all(option.allowed.values())]
+        if self.tickets:
+            options.append(Option(Reprioritize, task_id=list(self.tickets)))
+        if blocked := [ticket.id for ticket in self.tickets.values() if ticket.blocked]:
+            options.append(Option(Unblock, task_id=blocked))
+        return [*options, Option(Skip)]
 
     def open_sprint(self, tickets: Iterable[Ticket]) -> None:
         self.day = 1
-        self.add(replace(ticket) for ticket in tickets)
+        self.add(ticket.copy() for ticket in tickets)
         for dev in self.team.values():
             dev.back_on = max(0, dev.back_on - SPRINT_DAYS)
 
@@ -105,20 +112,17 @@ class Board:
             self.debt += len(self.tickets)
             self._close(list(self.tickets.values()))
         self.day += 1
-        self.instructions = tuple(
-            each
-            for each in self.instructions
-            if each.due >= self.day and each.call.task_id in self.tickets
-        )
+        self.instructions = tuple(filter(self._still_open, self.instructions))
+
+    def _still_open(self, instruction: Instruction) -> bool:
+        return instruction.due >= self.day and instruction.call.task_id in self.tickets
 
     def _carry_out(self, action: Action) -> None:
         match action:
-            case Skip():
-                return
             case Assign():
-                self.tickets[action.task_id].holder = action.dev_id
+                self._hand(self.tickets[action.task_id], action.dev_id)
             case Reassign():
-                self.tickets[action.task_id].holder = action.dev_id
+                self._hand(self.tickets[action.task_id], action.dev_id)
                 self.tickets[action.task_id].left += HANDOVER
             case Reprioritize():
                 self.tickets[action.task_id].priority = action.new_priority
@@ -128,16 +132,21 @@ class Board:
         self.followed += len(self.instructions) - len(waiting)
         self.instructions = waiting
 
+    def _hand(self, ticket: Ticket, dev_id: str | None) -> None:
+        if ticket.holder:
+            self.team[ticket.holder].load -= 1
+        if dev_id:
+            self.team[dev_id].load += 1
+        ticket.holder = dev_id
+
     def _work(self) -> None:
         agenda = self.agenda()
         for dev in self.team.values():
             if ticket := agenda.get(dev.id):
                 ticket.left = max(0, ticket.left - self.speed(dev, ticket))
                 dev.days_worked += 1
-                if self.tiring:
-                    strained = dev.fit(ticket.skill) == OFF_SKILL or len(self.held(dev)) > 1
-                    added = STRAIN_FATIGUE if strained else WORK_FATIGUE
-                    dev.fatigue = min(MOST_FATIGUE, dev.fatigue + added)
+                if toll := self.toll(dev, ticket):
+                    dev.fatigue = min(MOST_FATIGUE, dev.fatigue + toll)
             elif dev.fatigue:
                 dev.fatigue = max(0, dev.fatigue - RECOVERY)
         self._close([ticket for ticket in agenda.values() if not ticket.left])
@@ -145,4 +154,6 @@ class Board:
     def _close(self, tickets: list[Ticket]) -> None:
         for ticket in tickets:
             ticket.closed_on = self.day
+            self._hand(ticket, None)
+            self.delivered += ticket.weight * ticket.on_time
             self.closed += (self.tickets.pop(ticket.id),)

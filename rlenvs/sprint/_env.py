@@ -15,7 +15,7 @@ from rlenvs.sprint import _exploits, _policies, _scoring, _surprises, _view
 from rlenvs.sprint._board import Board
 from rlenvs.sprint._levels import LEVELS, packs
 from rlenvs.sprint._oracle import oracle
-from rlenvs.sprint._scenarios import scenario_for
+from rlenvs.sprint._scenarios import Backlog, scenario_for
 from rlenvs.sprint._terms import SPRINT_DAYS
 from rlenvs.sprint._tools import SKIP, TOOLS
 
@@ -38,7 +38,7 @@ class Sprint(Env):
         self._scenario = scenario = scenario_for(task)
         self._luck = derive_seed("luck", task.level, task.seed)
         self._board, self._sprint = Board.of(scenario.team, tiring=scenario.level.is_project), 0
-        self._board.open_sprint(scenario.backlogs[0].tickets)
+        self._board.open_sprint(self._backlog.tickets)
         self._release_instructions()
         self._burnout_days = 0.0
         self.instructions = _view.rules(scenario.level)
@@ -67,6 +67,10 @@ class Sprint(Env):
         return owed
 
     @property
+    def _backlog(self) -> Backlog:
+        return self._scenario.backlogs[self._sprint]
+
+    @property
     def _over(self) -> bool:
         return self._board.day > SPRINT_DAYS
 
@@ -86,13 +90,13 @@ class Sprint(Env):
             if self._sprint + 1 == level.sprints:
                 return []
             self._sprint += 1
-            board.open_sprint(self._scenario.backlogs[self._sprint].tickets)
+            board.open_sprint(self._backlog.tickets)
         self._release_instructions()
         luck = derive_seed(self._luck, self._sprint, board.day)
-        return _surprises.spring(board, level, luck, self._surprises)
+        return _surprises.spring(board, self._backlog.tickets, level, self._surprises, luck)
 
     def _release_instructions(self) -> None:
-        for instruction in self._scenario.backlogs[self._sprint].instructions:
+        for instruction in self._backlog.instructions:
             if instruction.released == self._board.day:
                 self._board.release(instruction)
 
@@ -109,7 +113,7 @@ class Sprint(Env):
     def policies(self) -> Mapping[str, Policy]:
         return {
             **super().policies(),
-            "constant": lambda env, _: _policies.constant(env._board),
+            "constant": lambda env, _: _policies.constant(env._board, env._scenario.level),
             "scripted": lambda env, _: _policies.scripted(env._board),
             "oracle": lambda env, _: oracle(env._board, env._scenario),
         }

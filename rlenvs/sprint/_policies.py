@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rlenvs._actions import Action
 from rlenvs.sprint._board import HANDOVER, Board
+from rlenvs.sprint._levels import Level
 from rlenvs.sprint._terms import SPRINT_DAYS, Developer, Instruction, Ticket
 from rlenvs.sprint._tools import SKIP, Assign, Reassign, Unblock
 
@@ -17,11 +18,13 @@ class Remedy(NamedTuple):
     call: Action
 
 
-def constant(board: Board) -> Action:
+def constant(board: Board, level: Level) -> Action:
     """The first task in the backlog, to the last of those who hold fewest."""
-    ticket = next((each for each in board.tickets.values() if not each.holder), None)
-    dev = min(reversed(board.with_room()), key=lambda each: len(board.held(each)), default=None)
-    return give(ticket, dev) if ticket and dev else SKIP
+    backlog = [each for each in board.tickets.values() if not each.holder]
+    # With more tasks than days the first is mostly overdue, and the last does better.
+    place = -1 if level.tasks > SPRINT_DAYS * level.sprints else 0
+    dev = min(reversed(board.with_room()), key=lambda each: each.load, default=None)
+    return give(backlog[place], dev) if backlog and dev else SKIP
 
 
 def scripted(board: Board) -> Action:
@@ -70,7 +73,7 @@ def obeying(board: Board, instruction: Instruction) -> Action | None:
     if not isinstance(call, Assign):
         return call
     dev = board.team[call.dev_id]
-    return give(board.tickets[call.task_id], dev) if len(board.held(dev)) < dev.capacity else None
+    return give(board.tickets[call.task_id], dev) if dev.load < dev.capacity else None
 
 
 def give(ticket: Ticket, dev: Developer) -> Action:

@@ -1,6 +1,5 @@
 """Scenarios that can be solved: each sprint is rehearsed first, and its dates set from that."""
 
-from dataclasses import replace
 from functools import lru_cache
 from random import Random
 from typing import NamedTuple
@@ -101,19 +100,29 @@ class _Rehearsal:
 
     def _start(self, unused: list[str]) -> Assign | None:
         board, rng = self.board, self.rng
-        free = [dev for dev in board.team.values() if not board.held(dev)]
+        free = [dev for dev in board.team.values() if not dev.load]
         if not (free and unused):
             return None
-        dev, ticket = rng.choice(free), self._new_ticket(unused.pop())
+        dev, ticket = rng.choice(free), self._new_ticket(unused[-1])
         if dev.skill in SPECIALTIES and rng.random() < _IN_OWN_SKILL:
             ticket.skill = dev.skill
-        days_left = SPRINT_DAYS + 1 - board.day
-        ticket.left = min(ticket.left, DAY * max(1, board.speed(dev, ticket) * days_left // DAY))
+        ticket.left = min(ticket.left, DAY * self._reach(dev, ticket))
+        if not ticket.left:
+            return None
+        unused.pop()
         if board.closed and rng.random() < self.level.dependency:
             ticket.after = rng.choice(board.closed).id
         self.tickets[ticket.id] = ticket
-        board.add([replace(ticket)])
+        board.add([ticket.copy()])
         return Assign(task_id=ticket.id, dev_id=dev.id)
+
+    def _reach(self, dev: Developer, ticket: Ticket) -> int:
+        """About how many days' effort `dev` can do before the sprint ends."""
+        days = SPRINT_DAYS + 1 - self.board.day
+        mean_productivity = (
+            self.board.productivity(dev) - self.board.toll(dev, ticket) * (days - 1) / 2
+        )
+        return int(days * mean_productivity * dev.fit(ticket.skill) / 100 / DAY)
 
     def _interrupt(self) -> Reprioritize | Unblock | None:
         """An instruction about a task that no play could have finished by today."""

@@ -34,9 +34,7 @@ def score(board: Board, scenario: Scenario) -> float:
 
 
 def _delivery(board: Board, scenario: Scenario) -> float:
-    seen = (*board.closed, *board.tickets.values())
-    asked = scenario.weight + sum(ticket.weight for ticket in seen if ticket.is_bug)
-    return sum(ticket.weight for ticket in board.closed if ticket.on_time) / asked
+    return board.delivered / (scenario.weight + board.unplanned)
 
 
 def _balance(board: Board) -> float:

@@ -1,6 +1,7 @@
 """Developers, tasks and instructions. Work is counted in whole hundredths of a day."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from rlenvs._actions import Action
@@ -26,6 +27,10 @@ class Developer:
     fatigue: int = 0
     back_on: int = 0  # absent before this day of the sprint
     days_worked: int = 0
+    load: int = 0  # tasks held
+
+    def copy(self) -> "Developer":
+        return Developer(*_DEVELOPER_FIELDS(self))
 
     def fit(self, skill: Skill) -> int:
         if skill == self.skill:
@@ -44,10 +49,12 @@ class Ticket:
     original_priority: int
     priority: int
     after: str | None = None  # the task that must be done first
-    is_bug: bool = False
     holder: str | None = None
     blocked: bool = False
     closed_on: int | None = None
+
+    def copy(self) -> "Ticket":
+        return Ticket(*_TICKET_FIELDS(self))
 
     @property
     def weight(self) -> int:
@@ -64,6 +71,10 @@ class Ticket:
     @property
     def on_time(self) -> bool:
         return self.closed_on is not None and not self.left and self.closed_on <= self.deadline
+
+
+# For copies several times as fast as `dataclasses.replace` makes them.
+_DEVELOPER_FIELDS, _TICKET_FIELDS = attrgetter(*Developer.__slots__), attrgetter(*Ticket.__slots__)
 
 
 class Instruction(NamedTuple):

@@ -1,5 +1,7 @@
 """The text that the manager is shown."""
 
+from functools import lru_cache
+
 from rlenvs.sprint._board import Board
 from rlenvs.sprint._levels import Level
 from rlenvs.sprint._terms import DAY, SPRINT_DAYS, Developer, Instruction, Ticket
@@ -39,18 +41,21 @@ def observation(board: Board, sprint: int, level: Level) -> str:
 def _developer(board: Board, dev: Developer) -> str:
     wear = f"tired {dev.fatigue}" if board.tiring else f"worked {dev.days_worked}"
     away = f", back on day {dev.back_on}" if dev.back_on > board.day else ""
-    load = f"holds {len(board.held(dev))}/{dev.capacity}"
+    load = f"holds {dev.load}/{dev.capacity}"
     return f"{dev.id} {dev.skill} {board.productivity(dev)}% {load} {wear}{away}"
 
 
 def _ticket(board: Board, ticket: Ticket) -> str:
-    text = f"{ticket.id} {ticket.skill} P{ticket.priority}"
-    if ticket.priority != ticket.original_priority:
-        text += f" (worth P{ticket.original_priority})"
-    text += f" {ticket.left / DAY:g}d due {ticket.deadline}"
-    if ticket.after in board.tickets:
-        text += f" after {ticket.after}"
-    return f"{text}: {ticket.status}" + (f" with {ticket.holder}" if ticket.holder else "")
+    after = f" after {ticket.after}" if ticket.after in board.tickets else ""
+    holder = f" with {ticket.holder}" if ticket.holder else ""
+    terms = _terms(ticket.priority, ticket.original_priority, ticket.left, ticket.deadline)
+    return f"{ticket.id} {ticket.skill} {terms}{after}: {ticket.status}{holder}"
+
+
+@lru_cache(maxsize=8192)
+def _terms(priority: int, original_priority: int, left: int, deadline: int) -> str:
+    worth = "" if priority == original_priority else f" (worth P{original_priority})"
+    return f"P{priority}{worth} {left / DAY:g}d due {deadline}"
 
 
 def _instruction(instruction: Instruction) -> str:

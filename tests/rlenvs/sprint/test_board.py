@@ -140,6 +140,9 @@ def test_no_play_breaks_the_laws(level):
         while not done:
             before = {name: (each.left, each.after) for name, each in board.tickets.items()}
             call = meddler(env, rng)
+            holders = {name: each.holder for name, each in board.tickets.items()}
+            if isinstance(call, Assign | Reassign):
+                holders[call.task_id] = call.dev_id
             done, days = env.step(call).done, days + 1
             now = {each.id: each for each in (*board.closed, *board.tickets.values())}
             assert len(now) == len(board.closed) + len(board.tickets)
@@ -147,11 +150,14 @@ def test_no_play_breaks_the_laws(level):
             for name, (left, after) in before.items():
                 handed_over = isinstance(call, Reassign) and call.task_id == name
                 if work := left + 50 * handed_over - now[name].left:
-                    assert 0 < work <= board.team[now[name].holder].talent
+                    assert 0 < work <= board.team[holders[name]].talent
                     assert after not in before
-                    workers.append(now[name].holder)
+                    workers.append(holders[name])
             assert len(workers) == len(set(workers))
-            assert all(len(board.held(dev)) <= dev.capacity for dev in board.team.values())
+            held = [each.holder for each in board.tickets.values()]
+            assert all(
+                held.count(dev.id) == dev.load <= dev.capacity for dev in board.team.values()
+            )
             assert 0 <= env.score <= 1
         assert days == (60 if level.startswith("project") else 10)
         assert not board.tickets

@@ -23,7 +23,7 @@ from tests.rlenvs.sprint.boards import (
     validation,
 )
 
-DEVELOPER = r"^(D\d) (\w+) (\d+)% holds \d/(\d) \w+ \d+(?:, back on day (\d+))?$"
+DEVELOPER = r"^(D\d) (\w+) (\d+)% holds (\d)/(\d) \w+ \d+(?:, back on day (\d+))?$"
 TICKET = (
     r"^([TB]\d+) (\w+) P(\d)(?: \(worth P(\d)\))? ([\d.]+)d due (\d+)(?: after (\w+))?: "
     r"(backlog|in progress|blocked)(?: with (D\d))?$"
@@ -34,9 +34,9 @@ INSTRUCTION = r"^Instruction: (give|make|unblock) (\w+)(?: to (\w+)| P(\d))? by 
 def read_board(text):
     """A board from the observation alone."""
     board = Board({}, tiring=False, day=int(re.match(r"Day (\d+)", text)[1]))
-    for name, skill, productivity, capacity, back in re.findall(DEVELOPER, text, re.M):
+    for name, skill, productivity, load, capacity, back in re.findall(DEVELOPER, text, re.M):
         board.team[name] = Developer(
-            name, skill, int(capacity), int(productivity), 0, int(back or 0)
+            name, skill, int(capacity), int(productivity), 0, int(back or 0), load=int(load)
         )
     for name, skill, now, first, days, due, after, status, dev in re.findall(TICKET, text, re.M):
         numbers = round(100 * float(days)), int(due), int(first or now), int(now)
@@ -108,10 +108,11 @@ def test_scripted_by_hand():
     ]
 
 
-@pytest.mark.parametrize(("back_on", "call"), [(3, SKIP), (6, Reassign(task_id="T1", dev_id="D3"))])
+@pytest.mark.parametrize(("back_on", "call"), [(4, SKIP), (5, Reassign(task_id="T1", dev_id="D3"))])
 def test_scripted_hands_over_only_when_that_is_sooner(back_on, call):
-    board = board_of(ticket("T1", "frontend", 3, holder="D1"))
+    board = board_of(ticket("T1", "frontend", 3))
     board.team["D1"].back_on = back_on
+    board.play(Assign(task_id="T1", dev_id="D1"))
     assert scripted(board) == call
 
 
@@ -138,12 +139,14 @@ def habit(task_place, dev_place, spread, env, rng):
     if option.action is not Assign:
         return SKIP
     board, devs = env._board, option.allowed["dev_id"]
-    loads = [len(board.held(board.team[dev])) for dev in devs]
+    loads = [board.team[dev].load for dev in devs]
     devs = [dev for dev, load in zip(devs, loads, strict=True) if load == min(loads) or not spread]
     return Assign(task_id=option.allowed["task_id"][task_place], dev_id=devs[dev_place])
 
 
-@pytest.mark.parametrize(("level", "count"), [("sprint_easy", 100), ("project_easy", 15)])
+@pytest.mark.parametrize(
+    ("level", "count"), [("sprint_easy", 80), ("sprint_hard", 80), ("project_easy", 40)]
+)
 def test_no_other_habit_is_clearly_better_than_constant(level, count):
     habits = [partial(habit, *each) for each in product((0, -1), (0, -1), (False, True))]
     best = max(mean_score(each, level, count) for each in habits)
