@@ -27,16 +27,8 @@ class Security(Env):
     levels = tuple(LEVELS)
     components = (
         *("delay", "quarantined", "rotated", "notified", "contained", "breach", "false_positives"),
-        *(
-            "concluded",
-            "abandoned",
-            "idle",
-            "speed",
-            "variety",
-            "investigated",
-            "repeats",
-            "format",
-        ),
+        *("concluded", "abandoned", "idle", "speed"),
+        *("variety", "investigated", "repeats", "format"),
     )
     reply_tokens = 64
     charts = {  # noqa: RUF012

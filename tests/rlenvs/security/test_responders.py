@@ -3,6 +3,7 @@
 import re
 from functools import cache
 from itertools import product
+from math import comb, prod
 from random import Random
 from statistics import fmean, stdev
 
@@ -12,6 +13,7 @@ from rlenvs.security import Security, _policies
 from rlenvs.security import _tools as tools
 from rlenvs.security._case import Case
 from rlenvs.security._incident import Dependents, Logs, Package
+from rlenvs.security._scenarios import HARMLESS_SIGNS, MALICIOUS_SIGNS
 from tests.rlenvs.security.incidents import WAYS, finish, started
 
 LEVELS = Security.levels
@@ -31,6 +33,33 @@ def test_the_references_rank_and_the_oracle_solves_everything(level, way):
     mean = {name: fmean(scores(level, way, policy)) for name, policy in POLICIES.items()}
     assert mean["oracle"] == 1
     assert 0.92 > mean["scripted"] > max(mean["constant"], mean["random"]) + 0.2
+
+
+def likeliest(env, rng):
+    """Responds to the set of packages that best explains the brief, by the rates of the signs."""
+    case, odds = env._case, {}
+    for name, kind, alert, origin, logs, _ in case.packages.values():
+        signs = zip(
+            (alert, origin, logs.odd_traffic),
+            MALICIOUS_SIGNS[kind],
+            HARMLESS_SIGNS[kind],
+            strict=True,
+        )
+        odds[name] = prod(
+            bad / good if seen else (1 - bad) / (1 - good) for seen, bad, good in signs
+        )
+    ranked, (fewest, most) = sorted(odds, key=odds.get, reverse=True), case.attacks
+    size = max(
+        range(fewest, max(fewest, min(most, len(odds) - 2)) + 1),
+        key=lambda size: prod(odds[name] for name in ranked[:size]) / comb(len(odds), size),
+    )
+    return _policies._next(_policies._response(case, ranked[:size]))
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_scripted_can_be_beaten_on_the_evidence_alone(level):
+    better, scripted = (scores(level, "plan", each) for each in (likeliest, POLICIES["scripted"]))
+    assert fmean(better) > fmean(scripted) + 0.04
 
 
 def blind(packages, secrets, teams):
