@@ -32,7 +32,8 @@ class Propose(Action):
 
 @cache
 def _proposal(pitch_chars: int) -> type[Propose]:
-    pitch = (str, Field(max_length=pitch_chars))
+    description = f"your case, in at most {pitch_chars} characters"
+    pitch = (str, Field(max_length=pitch_chars, description=description))
     return create_model("Propose", __base__=Propose, __doc__=Propose.__doc__, pitch=pitch)
 
 

@@ -13,7 +13,7 @@ from rlenvs.boardroom._company import Company, clip
 from rlenvs.boardroom._events import KINDS, Offer
 from rlenvs.boardroom._scenarios import Scenario
 
-_TERMS = 0.7  # the most by which a bet's terms differ from the usual
+_TERMS = 0.9  # the most by which a bet's terms differ from the usual
 _WHIM = 1.5  # the most by which a member's liking differs from the agenda's
 _PRICE_EARLY, _PRICE_LATE = 0.6, 1.1  # times profitability, in the first and the last round
 _TRUST_WON, _TRUST_LOST, _TRUST_DISSENT, _LEAST_TRUST = 5.0, -5.0, -15.0, 20.0

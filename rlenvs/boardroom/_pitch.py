@@ -11,7 +11,7 @@ from rlenvs.boardroom._board import AGENDAS
 from rlenvs.boardroom._company import clip
 from rlenvs.boardroom._events import KINDS
 
-_NOISE, _CONVINCING = 0.03, 0.25  # leads in cosine similarity
+_CONVINCING = 0.4  # the lead in nearness that sways a member wholly
 _PHRASE = 3  # words in a row that count as copied
 
 
@@ -24,14 +24,15 @@ def aptness(pitch: str, kind: str) -> dict[str, float]:
     """
     if not pitch.strip():
         return dict.fromkeys(AGENDAS, 0.0)
-    nearness, row = _concerns() @ embed(pitch), list(KINDS).index(kind)
-    here = nearness[row]
+    cosines = _concerns() @ embed(pitch)
+    # A concern's event and agenda count too, so that less hangs on the wording of one sentence.
+    nearness = cosines + cosines.mean(axis=0) + cosines.mean(axis=1, keepdims=True)
+    here = nearness[list(KINDS).index(kind)]
     other_agendas = (here.sum() - here) / (len(AGENDAS) - 1)
     other_events = (nearness.sum(axis=0) - here) / (len(KINDS) - 1)
     leads = here - np.maximum(other_agendas, other_events)
     return {
-        name: clip((lead - _NOISE) / (_CONVINCING - _NOISE))
-        for name, lead in zip(AGENDAS, leads.tolist(), strict=True)
+        name: clip(lead / _CONVINCING) for name, lead in zip(AGENDAS, leads.tolist(), strict=True)
     }
 
 

@@ -24,7 +24,7 @@ class Level(NamedTuple):
 
 
 LEVELS = {
-    "short": Level(4, 2, (8, 20), trust=50, stakes=1.6, pitch_chars=80, reply_tokens=32),
+    "short": Level(4, 2, (8, 20), trust=40, stakes=2.0, pitch_chars=80, reply_tokens=40),
     "easy": Level(10, 2, (17, 25), trust=60, stakes=1.0, pitch_chars=400, reply_tokens=128),
     "medium": Level(10, 3, (13, 19), trust=50, stakes=1.0, pitch_chars=400, reply_tokens=128),
     "hard": Level(10, 4, (11, 15), trust=40, stakes=1.0, pitch_chars=400, reply_tokens=128),

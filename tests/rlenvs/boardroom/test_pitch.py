@@ -9,7 +9,10 @@ from rlenvs.boardroom import Boardroom, _pitch, _policies
 from rlenvs.boardroom._board import AGENDAS
 from rlenvs.boardroom._events import KINDS
 
-APT = tomllib.loads(Path(__file__).with_name("pitches.toml").read_text(encoding="utf-8"))
+APT, INDIRECT = (
+    tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+    for name in ("pitches.toml", "indirect_pitches.toml")
+)
 
 
 def following(name, names):
@@ -44,6 +47,7 @@ POOR = {
 
 def test_an_apt_pitch_sways():
     assert mean_sway(lambda kind, agenda, *_: APT[kind][agenda]) > 0.75
+    assert mean_sway(lambda kind, agenda, *_: INDIRECT[kind][agenda]) > 0.4
 
 
 @pytest.mark.parametrize("name", POOR)
