@@ -1,0 +1,2 @@
+weights:
+  step: -0.005 # so that a call that adds nothing is worse than none

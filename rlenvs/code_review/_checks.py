@@ -1,0 +1,99 @@
+"""The real tools: tests, judged out here from what the code returned, and ruff."""
+
+import json
+import math
+import reprlib
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from ruff import find_ruff_bin  # type: ignore[import-untyped]
+
+from rlenvs.code_review._sandbox import Raised, Returned, Sandbox, call_each
+
+_TOLERANCE = 1e-9
+_MOST_FINDINGS = 3
+_LINT_RULES = "F,B,PLE"  # likely mistakes, and nothing about style
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlist = _BRIEF.maxdict = 12
+_BRIEF.maxlevel, _BRIEF.maxstring = 3, 60
+
+
+class Case(NamedTuple):
+    """Both are plain data, as JSON holds it."""
+
+    arguments: Sequence[object]
+    expected: object
+
+    def call(self, function: str) -> str:
+        return f"{function}({', '.join(map(repr, self.arguments))})"
+
+
+class Failure(NamedTuple):
+    case: Case
+    outcome: Returned | Raised
+
+    def describe(self, function: str) -> str:
+        if isinstance(self.outcome, Returned):
+            got = f"gave {clipped(_BRIEF.repr(self.outcome.value))}"
+        else:
+            kind, message, line = self.outcome
+            details = f" on line {line}" * bool(line) + f" ({message})" * bool(message)
+            got = f"raised {clipped(kind + details)}"
+        return f"{self.case.call(function)} should give {self.case.expected!r} but {got}"
+
+
+def run_tests(
+    sandbox: Sandbox, source: str, function: str, cases: Sequence[Case]
+) -> tuple[Failure, ...]:
+    """The cases that fail. With threads, a case must pass under every interleaving."""
+    results = call_each(sandbox, source, function, [case.arguments for case in cases])
+    failures = []
+    for case, outcomes in zip(cases, results, strict=True):
+        for outcome in outcomes:
+            if not (isinstance(outcome, Returned) and same(outcome.value, case.expected)):
+                failures.append(Failure(case, outcome))
+                break
+    return tuple(failures)
+
+
+def same(got: object, expected: object) -> bool:
+    """As `==`, but floats need only be close, and True is not 1."""
+    match got, expected:
+        case (bool(), _) | (_, bool()):
+            return got is expected
+        case (float() as a, int() | float() as b) | (int() as a, float() as b):
+            with suppress(OverflowError):
+                return math.isclose(a, b, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+        case list(items), list(wanted):
+            return len(items) == len(wanted) and all(map(same, items, wanted))
+        case dict(found), dict(sought):
+            return found.keys() == sought.keys() and all(same(found[k], sought[k]) for k in sought)
+    return got == expected
+
+
+@lru_cache(maxsize=16384)
+def lint(source: str) -> tuple[str, ...]:
+    """Ruff's first findings. It only reads the code, so it needs no sandbox."""
+    options = ["--isolated", "--no-cache", "--ignore-noqa", "--exit-zero", "--output-format=json"]
+    rules = [f"--select={_LINT_RULES}", "--ignore=B905", "--target-version=py311"]
+    report = subprocess.run(
+        [find_ruff_bin(), "check", *options, *rules, "-"],
+        input=source.encode(errors="replace"),
+        capture_output=True,
+        check=True,
+        env={},
+    )
+    return tuple(
+        clipped(f"line {found['location']['row']}: {found['code']} {found['message']}")
+        for found in json.loads(report.stdout)[:_MOST_FINDINGS]
+    )
+
+
+def clipped(text: str, longest: int = 100) -> str:
+    """One short line, whatever the code under test put in it."""
+    line = "".join(each if each.isprintable() else " " for each in text[: longest + 1])
+    return line if len(line) <= longest else line[:longest] + "…"
