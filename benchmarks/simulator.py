@@ -1,53 +1,93 @@
-"""Cricket's steps a second, observation text and resets included.
+"""Steps for each second of CPU, with resets, legal options and observation text included.
 
-python benchmarks/simulator.py
+python benchmarks/simulator.py [ENV ...]
+
+CPU time is summed over threads, so a busy machine changes it little. The exit status is 1 if a
+level misses its target.
 """
 
+import sys
+from collections.abc import Callable
+from functools import partial
 from random import Random
 from statistics import median
-from time import perf_counter
+from time import process_time
+from typing import NamedTuple
 
-from rlenvs import Action, Task
+from rlenvs import Action, Env, Task
+from rlenvs._meaning import embed
+from rlenvs.boardroom import Boardroom
 from rlenvs.cricket import Cricket
+from rlenvs.security import Security
+from rlenvs.sprint import Sprint
+from rlenvs.sprint._scenarios import scenario_for
 
-CASES = {"chase": 1000, "defend": 600, "overs_2": 400, "overs_20": 40}  # episodes of each level
 REPEATS = 5
 
+Game = tuple[Task, list[Action]]
 
-def record(env: Cricket, level: str, episodes: int) -> list[tuple[Task, list[Action]]]:
-    """Play at random. This also solves the level, which a process does once."""
-    games, policy = [], env.policies()["random"]
-    for seed in range(episodes):
-        task, rng, done = Task(level, seed), Random(seed), False
+
+class Case(NamedTuple):
+    new_env: Callable[[], Env]
+    target: int = 5000
+    steps: int = 3000  # in each timing
+    levels: tuple[str, ...] = ()  # none means all
+    policy: str = "random"
+    forget: Callable[[], None] = lambda: None  # what an earlier episode may have left in a cache
+
+
+CRICKET_LEVELS = ("chase", "defend", "overs_2", "overs_20")
+CASES = {
+    "cricket": Case(Cricket, levels=CRICKET_LEVELS),
+    "cricket_all_tools": Case(partial(Cricket, tools="all"), levels=CRICKET_LEVELS),
+    "sprint": Case(Sprint, forget=scenario_for.cache_clear),
+    "security": Case(Security),
+    # Random play may leave the pitch empty, and then nothing is embedded.
+    "boardroom": Case(Boardroom, 100, 200, policy="scripted", forget=embed.cache_clear),
+}
+
+
+def record(env: Env, level: str, case: Case) -> list[Game]:
+    """This also does what a process does once: solving a cricket level, or loading the encoder."""
+    games: list[Game] = []
+    while sum(len(actions) for _, actions in games) < case.steps:
+        task, rng, done = Task(level, len(games)), Random(len(games)), False
         actions: list[Action] = []
         env.reset(task)
-        while not done:
-            actions.append(policy(env, rng))
+        while not done and len(actions) < env.turn_limit:
+            actions.append(env.policies()[case.policy](env, rng))
             done = env.step(actions[-1]).done
         games.append((task, actions))
     return games
 
 
-def replay(env: Cricket, games: list[tuple[Task, list[Action]]]) -> float:
-    began = perf_counter()
+def steps_a_second(env: Env, games: list[Game], case: Case) -> float:
+    began = process_time()
     for task, actions in games:
         env.reset(task)
         for action in actions:
+            case.forget()
             env.options()
             env.step(action)
-    return sum(len(actions) for _, actions in games) / (perf_counter() - began)
+    return sum(len(actions) for _, actions in games) / (process_time() - began)
 
 
 def main() -> None:
-    print("level      tools  steps/s  first reset")
-    for level, episodes in CASES.items():
-        for env, tools in ((Cricket(tools="core"), "core"), (Cricket(tools="all"), "all")):
-            began = perf_counter()
-            env.reset(Task(level, 0))
-            first = perf_counter() - began
-            games = record(env, level, episodes)
-            rate = median(replay(env, games) for _ in range(REPEATS))
-            print(f"{level:10} {tools:5} {rate:8,.0f} {first:10.2f} s")
+    names = sys.argv[1:] or list(CASES)
+    if unknown := [name for name in names if name not in CASES]:
+        sys.exit(f"Unknown environment '{unknown[0]}'. Choose from: {', '.join(CASES)}.")
+    print(f"{'environment':18} {'level':15} {'steps/s':>8} {'target':>7}")
+    missed = False
+    for name in names:
+        case = CASES[name]
+        env = case.new_env()
+        for level in case.levels or env.levels:
+            games = record(env, level, case)
+            rate = median(steps_a_second(env, games, case) for _ in range(REPEATS))
+            missed |= rate < case.target
+            verdict = " MISSED" if rate < case.target else ""
+            print(f"{name:18} {level:15} {rate:8,.0f} {case.target:7,}{verdict}", flush=True)
+    sys.exit(int(missed))
 
 
 if __name__ == "__main__":
