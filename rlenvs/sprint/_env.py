@@ -43,7 +43,7 @@ class Sprint(Env):
         self._burnout_days = 0.0
         self.instructions = _view.rules(scenario.level)
         self.turn_limit = _REPLIES_A_SPRINT * scenario.level.sprints
-        self.score = _scoring.score(self._board, scenario)
+        self.cluster, self.score = task.scenario, _scoring.score(self._board, scenario)
         return self._observe()
 
     def options(self) -> Sequence[Option]:

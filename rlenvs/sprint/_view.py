@@ -10,7 +10,8 @@ from rlenvs.sprint._tools import Assign, Reprioritize
 _RULES = (
     "You manage a software team, with one call a day. Finish tasks by their due day; P1 is worth "
     "5 and P5 is worth 1. A developer works on one held task a day, highest priority first: at "
-    "full speed in their skill, 75% if fullstack, else 50%."
+    "full speed in their skill, 75% if fullstack, else 50%. A task waits while it is blocked, or "
+    "after another."
 )
 _SPRINT_RULES = " Spread the work evenly."
 _PROJECT_RULES = (

@@ -71,6 +71,13 @@ def test_a_benchmark_is_the_same_scenario_under_every_seed():
     assert len({env.reset(Task("project_easy", seed)) for seed in range(4)}) == 4
 
 
+def test_replays_of_a_benchmark_are_one_cluster():
+    env = Sprint()
+    for scenario in ("tangled", "no_slack", None):
+        env.reset(Task("sprint_easy", 0, scenario))
+        assert env.cluster == scenario
+
+
 def test_mistakes_are_named():
     with pytest.raises(UsageError, match="Did you mean 'sprint_easy'"):
         Sprint().reset(Task("sprint-easy", 0))
