@@ -1,13 +1,13 @@
 """Shortcuts for playing the security environment."""
 
-from importlib.resources import files
+from functools import cache
 from random import Random
 
-import yaml
+from hydra import compose, initialize_config_module
+from hydra.utils import instantiate
 
 from rlenvs import Task
 from rlenvs._chance import episode_seed
-from rlenvs.rewards import RewardComposer
 from rlenvs.security import Security
 
 WAYS = ("turns", "plan")
@@ -35,8 +35,8 @@ def is_legal(action, env):
     return any(option._objection(action) is None for option in offered)
 
 
-def composer(preset):
-    text = (files("conf") / "reward" / "presets" / preset / "security.yaml").read_text()
-    settings = yaml.safe_load(text)
-    weights = {"score": 1.0, "invalid": -0.1} | settings.pop("weights")
-    return RewardComposer(weights, **settings)
+@cache
+def composer(preset, rollout="episode"):
+    with initialize_config_module("conf", version_base=None):
+        config = compose("config", ["env=security", f"reward={preset}", f"rollout={rollout}"])
+    return instantiate(config.reward, _convert_="all")

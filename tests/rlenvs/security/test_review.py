@@ -5,6 +5,7 @@ import json
 import pytest
 
 from algos._game import Arena, Reply
+from algos.rollouts import Branches
 from rlenvs import Task
 from rlenvs.security import Security, _env
 from rlenvs.security._incident import Dependents, Incident, Logs, Package
@@ -136,6 +137,27 @@ def test_the_shaped_reward_pays_a_plan_for_a_scan_that_it_never_sees():
 def test_a_plan_with_no_calls_is_charged_for_its_format():
     (turn,) = played("", ParsePlan, "shaped").turns
     assert (turn.components["format"], turn.components["idle"], turn.reward) == (-0.5, 0, -1)
+
+
+class Saying:
+    def __init__(self, *texts):
+        self.texts = texts
+
+    def reply(self, games, seeds):
+        return [Reply(text) for text in self.texts]
+
+
+def test_in_a_branch_garbage_is_worse_than_any_legal_call():
+    arena = Arena(lambda: TurnLimit(ParseReplies(Security()), None), composer("default", "branch"))
+    player = Saying("no", *(json.dumps(call(word)) for word in ("end", "q:d", "n:ads", "s:a")))
+    (group,) = Branches(1, 5)._collect(arena, player, iter([Task("medium", 0)]), 0, [])
+    garbage, *legal = (episode.total_reward for episode in group.episodes)
+    assert garbage < min(legal)
+
+
+@pytest.mark.parametrize("rollout", ["plan", "episode"])
+def test_one_slip_does_not_undo_a_whole_response(rollout):
+    assert composer("default", rollout).turn_reward([{"score": 1, "invalid": 1}], last=True) == 0.9
 
 
 def test_the_budget_ends_the_episode_and_what_was_done_counts():
