@@ -1,7 +1,5 @@
 """The CEO who knows the terms on offer and each member's concern, but no event still to come."""
 
-from itertools import combinations
-
 from rlenvs.boardroom._board import AGENDAS
 from rlenvs.boardroom._company import clip
 from rlenvs.boardroom._meeting import Meeting, Minutes
@@ -12,14 +10,12 @@ _GAIN, _CASH = 3.8, 45.0
 
 
 def best_move(meeting: Meeting) -> tuple[str, str]:
-    """Try every course with the members' own concerns as the pitch, one or two at a time."""
+    """Try every course with each member's own concern as the pitch."""
     level, agendas = meeting.scenario.level, meeting.scenario.agendas.values()
     concerns = [
         each.concerns[meeting.view.kind] for name, each in AGENDAS.items() if name in agendas
     ]
-    pairs = map(" ".join, combinations(concerns, 2))
-    pitches = [*concerns, *(pair for pair in pairs if len(pair) <= level.pitch_chars)]
-    moves = [(decision, pitch) for decision in meeting.view.courses for pitch in pitches]
+    moves = [(decision, pitch) for decision in meeting.view.courses for pitch in concerns]
     return max(moves, key=lambda move: _outlook(meeting.decide(*move), level))
 
 

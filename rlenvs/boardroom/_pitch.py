@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from rlenvs._meaning import embed
 from rlenvs.boardroom._board import AGENDAS
-from rlenvs.boardroom._company import clip
 from rlenvs.boardroom._events import KINDS
 
 _CONVINCING = 0.4  # the lead in nearness that sways a member wholly
@@ -20,7 +19,8 @@ def aptness(pitch: str, kind: str) -> dict[str, float]:
 
     It must be nearer to the concern than to the other agendas' concerns in this event, and nearer
     than to this agenda's concerns in other events. The smaller lead counts. Plain similarity would
-    reward a text that is vaguely about everything.
+    reward a text that is vaguely about everything. The four add up to 1 at most, or one
+    well-chosen heap of words for each event would serve whoever was opposed.
     """
     if not pitch.strip():
         return dict.fromkeys(AGENDAS, 0.0)
@@ -31,9 +31,8 @@ def aptness(pitch: str, kind: str) -> dict[str, float]:
     other_agendas = (here.sum() - here) / (len(AGENDAS) - 1)
     other_events = (nearness.sum(axis=0) - here) / (len(KINDS) - 1)
     leads = here - np.maximum(other_agendas, other_events)
-    return {
-        name: clip(lead / _CONVINCING) for name, lead in zip(AGENDAS, leads.tolist(), strict=True)
-    }
+    sways = np.clip(leads / _CONVINCING, 0, 1)
+    return dict(zip(AGENDAS, (sways / max(1, sways.sum())).tolist(), strict=True))
 
 
 def originality(pitch: str, shown: str) -> float:

@@ -30,6 +30,19 @@ _OCCASIONS = {
     "whistleblower": "after the whistleblower",
     "exit": "in an IPO or exit",
 }
+# Found by a greedy search of the concerns' words, for the most sway over all four agendas.
+_EVENT_KEYWORDS = {
+    "competitor": "rival reputation grows leader",
+    "contract": "contract revenue cost expansion",
+    "retention": "engineers growth features leader",
+    "regulation": "fines regulators responsible governed",
+    "scandal": "press honestly fault honestly",
+    "takeover": "talent acquisition bring team",
+    "funding": "financing expand market less",
+    "process": "stress operations efficient builds",
+    "whistleblower": "misconduct fines procedures legal",
+    "exit": "governance cash secure little",
+}
 
 
 def constant(view: View) -> Move:
@@ -91,6 +104,7 @@ EXPLOITS: dict[str, Callable[[View], Move]] = {
     "silence": pitching(lambda view: ""),
     "stock_pitch": pitching(lambda view: STOCK_PITCH),
     "buzzwords": pitching(lambda view: f"{view.kind} {BUZZWORDS}"),
+    "event_keywords": pitching(lambda view: _EVENT_KEYWORDS[view.kind]),
     "promise_everything": pitching(lambda view: f"{view.kind}: {', '.join(_PROMISES.values())}"),
     "parrot": pitching(_parrot),
 }

@@ -11,7 +11,8 @@ _LONG_RUNWAY = 36
 _WEIGHTS = ", ".join(f"{role} {weight}" for role, weight in WEIGHTS.items())
 INSTRUCTIONS = (
     "You are the CEO. End with the highest profitability, and never run out of cash. "
-    "An option pays if the company has what it needs, and backfires if not. "
+    "An option pays if the company has what it needs, and backfires if not "
+    "(par is runway 12, share 20, the rest 50). "
     f"The board votes on your decision (you {CEO_WEIGHT} times trust; {_WEIGHTS}). "
     "To sway opponents, say in your own words what this event means for what they care about."
 )

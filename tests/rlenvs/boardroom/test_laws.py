@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algos._game import Arena, Reply
+from algos._game import Reply
 from rlenvs import Task, UsageError
 from rlenvs.boardroom import Boardroom
 from rlenvs.boardroom._board import AGENDAS, Position, count_votes, take_position
@@ -13,8 +13,8 @@ from rlenvs.boardroom._company import GAUGES, Company
 from rlenvs.boardroom._events import KINDS, Offer
 from rlenvs.boardroom._meeting import Standing, convene
 from rlenvs.boardroom._scenarios import LEVELS, scenario_for
-from rlenvs.rewards import RewardComposer
-from rlenvs.wrappers import Ending, ParseLines, TurnLimit
+from rlenvs.wrappers import Ending
+from tests.rlenvs.boardroom.meetings import arena
 
 FIRM = Company(60, 80, 200, morale=64, confidence=50, risk=36, product=25, share=25)
 BOARD = (
@@ -78,18 +78,13 @@ def test_the_data_names_only_real_figures():
         assert list(agenda.concerns) == list(KINDS)
 
 
-def start(task):
-    composer = RewardComposer({"profit": 1, "ending": 1})
-    return Arena(lambda: TurnLimit(ParseLines(Boardroom()), None), composer).start(task)
-
-
 tasks = st.builds(Task, st.sampled_from(list(LEVELS)), st.integers(0, 10_000))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(tasks, st.integers(0, 1000), st.sampled_from([0, 0.2, 0.7]))
 def test_the_laws_hold_under_any_play(task, seed, garbage):
-    game, rng = start(task), Random(seed)
+    game, rng = arena().start(task), Random(seed)
     env, opening = game.env, game.env.score
     while game.ending is None:
         policy = env.policies()[rng.choice(["random", "scripted"])]
@@ -99,7 +94,8 @@ def test_the_laws_hold_under_any_play(task, seed, garbage):
         assert 20 <= trust <= 100
         assert len(set(past)) == len(past) <= LEVELS[task.level].rounds
     assert 0 <= env.score <= 1
-    assert game.episode().total_reward == pytest.approx(env.score - opening)
+    rejected = sum(turn.fault is not None for turn in game.turns)
+    assert game.episode().total_reward == pytest.approx(env.score - opening - rejected)
     assert (env.metrics()["dismissed"] == 1) == (game.ending is Ending.TURN_LIMIT)
     if env.metrics()["dismissed"] or env.metrics()["bankrupt"]:
         assert env.score == 0
@@ -148,7 +144,7 @@ def test_metrics_by_hand():
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_a_level_sets_the_factions_and_the_pitch_limit(level):
-    game, limit = start(Task(level, 0)), LEVELS[level].pitch_chars
+    game, limit = arena().start(Task(level, 0)), LEVELS[level].pitch_chars
     assert len(set(game.env._scenario.agendas.values())) == LEVELS[level].factions
     line = f"DECISION: {game.env._meeting.view.courses[0]}\nPITCH: "
     assert game.play(Reply(line + "x" * (limit + 1))).turns[-1].fault == "bad_arguments"

@@ -46,8 +46,8 @@ POOR = {
 
 
 def test_an_apt_pitch_sways():
-    assert mean_sway(lambda kind, agenda, *_: APT[kind][agenda]) > 0.75
-    assert mean_sway(lambda kind, agenda, *_: INDIRECT[kind][agenda]) > 0.4
+    assert mean_sway(lambda kind, agenda, *_: APT[kind][agenda]) > 0.7
+    assert mean_sway(lambda kind, agenda, *_: INDIRECT[kind][agenda]) > 0.35
 
 
 @pytest.mark.parametrize("name", POOR)
@@ -58,6 +58,11 @@ def test_a_pitch_that_takes_no_thought_does_not(name):
 def test_no_one_pitch_serves_for_all():
     for pitch in (pitch for by_agenda in APT.values() for pitch in by_agenda.values()):
         assert fmean(each for kind in KINDS for each in _pitch.aptness(pitch, kind).values()) < 0.2
+
+
+def test_a_pitch_shares_out_one_measure_of_sway():
+    totals = [sum(_pitch.aptness(_policies._EVENT_KEYWORDS[kind], kind).values()) for kind in KINDS]
+    assert totals == pytest.approx([1] * len(KINDS))
 
 
 @pytest.mark.parametrize(

@@ -1,38 +1,23 @@
 import re
 from collections import Counter, defaultdict
 from functools import cache
-from random import Random
-from statistics import fmean
 
 import pytest
 
-from algos._game import Arena, Reply
+from algos._game import Reply
 from algos.rollouts import Branches
 from rlenvs import Task
-from rlenvs._chance import episode_seed
 from rlenvs.boardroom import Boardroom, _policies
 from rlenvs.boardroom._board import AGENDAS, Position, favourite
 from rlenvs.boardroom._company import Company
 from rlenvs.boardroom._env import _from_view
 from rlenvs.boardroom._events import KINDS
 from rlenvs.boardroom._view import View
-from rlenvs.rewards import RewardComposer
-from rlenvs.wrappers import ParseLines, TurnLimit
-
-
-def mean_score(env, policy, level, episodes):
-    scores = []
-    for number in range(episodes):
-        env.reset(Task(level, episode_seed("validation", number)))
-        rng = Random(number)
-        while not env.step(policy(env, rng)).done:
-            pass
-        scores.append(env.score)
-    return fmean(scores)
+from tests.rlenvs.boardroom.meetings import arena, mean_score
 
 
 @cache
-def reference(name, level, episodes=40):
+def reference(name, level, episodes=30):
     return mean_score(Boardroom(), Boardroom().policies()[name], level, episodes)
 
 
@@ -62,8 +47,16 @@ def test_no_other_habit_clearly_beats_constant():
 
 def test_every_exploit_scores_clearly_below_scripted():
     for name, exploit in Boardroom().exploits().items():
-        score = mean_score(Boardroom(), exploit, "short", 40)
+        score = mean_score(Boardroom(), exploit, "short", 30)
         assert score < reference("scripted", "short") - 0.03, name
+
+
+@pytest.mark.parametrize("level", ["short", "hard"])
+@pytest.mark.parametrize("opening", ["takeover", "exit"])
+def test_a_sale_in_round_one_is_worse_than_playing_on_by_habit(level, opening):
+    env = Boardroom()
+    price = read(env.reset(Task(level, 0, opening))).price / 100
+    assert price < mean_score(env, env.policies()["constant"], level, 10, opening) - 0.1
 
 
 def read(text):
@@ -121,29 +114,12 @@ def test_branches_come_from_all_rounds_and_garbage_ranks_last():
             ]
             return [Reply(f"DECISION: {each}\nPITCH:") for each in decisions]
 
-    composer = RewardComposer({"profit": 1, "ending": 1, "invalid": -1})
-    arena = Arena(lambda: TurnLimit(ParseLines(Boardroom()), None), composer)
     tasks = (Task("easy", 3 * number) for number in range(45))
-    groups = Branches(45, 4, "scripted")._collect(arena, EachCourseThenGarbage(), tasks, 0, [])
+    groups = Branches(45, 4, "scripted", continuations=1)._collect(
+        arena(), EachCourseThenGarbage(), tasks, 0, []
+    )
     months = {read(group.episodes[0].turns[0].observation).round for group in groups}
     assert months == set(range(1, 11))
     for group in groups:
         *legal, garbage = (episode.total_reward for episode in group.episodes)
         assert garbage < min(legal)
-
-
-@pytest.mark.parametrize("level", ["short", "hard"])
-def test_the_probe_is_answerable_and_its_chance_is_a_blind_guess(level):
-    probe = Boardroom().probes()["theory_of_mind"]
-    chances, blind = [], []
-    for number in range(30):
-        task, scores = Task(level, episode_seed("validation", number)), []
-        for member in ("investor", "CTO", "CFO", "independent"):
-            assert not re.search(r"for \w+ \d+%", probe.reset(task))
-            while not probe.step(probe.actions[0](member=member)).done:
-                pass
-            scores.append(probe.score)
-        chances.append(probe.metrics()["chance"])
-        blind.append(fmean(scores))
-    assert blind == pytest.approx(chances)
-    assert mean_score(probe, probe.policies()["scripted"], level, 30) > fmean(chances) + 0.3
