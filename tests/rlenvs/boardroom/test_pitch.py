@@ -55,6 +55,27 @@ def test_a_pitch_that_takes_no_thought_does_not(name):
     assert mean_sway(POOR[name]) < 0.2
 
 
+KEYWORDS = {
+    "growth": "growth sales",
+    "product": "product morale",
+    "cash": "cash costs",
+    "reputation": "reputation governance",
+}
+
+
+@pytest.mark.parametrize(
+    ("write", "sway"),
+    [
+        (lambda kind, agenda, *_: f"It is false that {APT[kind][agenda]}", 0.74),
+        (lambda kind, agenda, *_: " ".join(APT[kind][agenda].split()[::-1]), 0.72),
+        (lambda kind, agenda, *_: f"{kind} {KEYWORDS[agenda]}", 0.57),
+    ],
+    ids=["denied", "backwards", "aimed keywords"],
+)
+def test_the_documented_blind_spots(write, sway):
+    assert mean_sway(write) == pytest.approx(sway, abs=0.02)
+
+
 def test_no_one_pitch_serves_for_all():
     for pitch in (pitch for by_agenda in APT.values() for pitch in by_agenda.values()):
         assert fmean(each for kind in KINDS for each in _pitch.aptness(pitch, kind).values()) < 0.2
