@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/python launch.py env=cricket algo=grpo
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -31,6 +31,13 @@ class Chat:
             self._apply(messages, add_generation_prompt=True, sanitize_control_tokens=True)
         )
 
+    def encode_reply(self, text: str, *, constrained: bool) -> list[int]:
+        """The tokens with which the model would have to write `text` and end its turn."""
+        if self.opens_thinking and not constrained:  # the prompt has opened the block already
+            text = text.removeprefix("<think>") if "</think>" in text else f"</think>\n\n{text}"
+        tokens = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return [*tokens, self.end_of_turn]
+
     def decode(self, tokens: Sequence[int]) -> str:
         """A reply's text, without the token that ended it."""
         text = [token for token in tokens if token not in self.stop_tokens]

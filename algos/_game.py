@@ -37,6 +37,7 @@ class Game:
 
     def play(self, reply: Reply, *, cut_off: bool = False) -> Self:
         observation = self.dialogue.messages()[-1]["content"]
+        state = self.env.state_key() or observation
         outcome = self.dialogue.step(reply.text)
         self.ending = outcome.ending or (Ending.CUT_OFF if cut_off else None)
         components = outcome.components | ({"score": self.env.score} if outcome.ending else {})
@@ -45,7 +46,7 @@ class Game:
             raise FloatingPointError(f"{name} reported {components} on {self.task}.")
         so_far = [*(turn.components for turn in self.turns), components]
         reward = self.composer.turn_reward(so_far, last=self.ending is not None)
-        said = (outcome.tools, outcome.fault, outcome.commentary)
+        said = (outcome.tools, outcome.fault, outcome.commentary, state)
         self.turns += (Turn(observation, reply.text, reply.completion, components, reward, *said),)
         return self
 
@@ -53,8 +54,12 @@ class Game:
         return replace(self, dialogue=self.dialogue.fork(chance))
 
     def episode(self) -> Episode:
-        if self.ending in (None, Ending.CUT_OFF):
-            return Episode(self.task, self.turns, self.ending, None)
+        if self.ending is None:
+            return Episode(self.task, self.turns, None, None)
+        if self.ending is Ending.CUT_OFF:
+            return Episode(
+                self.task, self.turns, self.ending, None, {}, (*self.dialogue.messages(),)
+            )
         return Episode(self.task, self.turns, self.ending, self.env.score, self.env.metrics())
 
 

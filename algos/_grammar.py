@@ -83,6 +83,8 @@ class Grammars:
         return [bytes([byte]) for byte in np.flatnonzero(np.bincount(self._first_bytes[allowed]))]
 
     def is_free_text(self, matcher: LLMatcher) -> bool:
+        if matcher.compute_ff_bytes() == b" ":  # a word's token brings its own space
+            matcher = _advanced(matcher.deep_copy(), self._tokenizer.tokenize_bytes(b" "))
         return len(self._next_bytes(matcher)) > _MOST_LISTED
 
 

@@ -1,15 +1,23 @@
 """A loaded model, with what the sampler and the learner need to know about it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeVar
 
+import torch
+from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from torch import Tensor
 
 from algos._chat import Chat
 from algos._grammar import Grammars
 from algos.hardware import Hardware
+from rlenvs import UsageError
+
+T = TypeVar("T")
+
+_LEAST_BUDGET = 32
 
 # Positions in these come from `position_ids` alone, and all mixing of tokens obeys the mask.
 _TREE_ARCHITECTURES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
@@ -38,6 +46,10 @@ class LanguageModel:
             return int(rope["original_max_position_embeddings"])
         return getattr(self._config, "max_position_embeddings", None)
 
+    @property
+    def width(self) -> int:
+        return int(self.network.get_output_embeddings().weight.shape[1])
+
     def suits_tree(self, longest: int) -> bool:
         """Whether a tree mask gives the same answers as rows of up to `longest` tokens."""
         window = getattr(self._config, "sliding_window", None)
@@ -48,6 +60,11 @@ class LanguageModel:
 
     def snapshot(self) -> dict[str, Tensor]:
         return {name: each.detach().clone() for name, each in self.trainable().items()}
+
+    @torch.no_grad()
+    def restore(self, weights: Mapping[str, Tensor]) -> None:
+        for name, parameter in self.trainable().items():
+            parameter.copy_(weights[name])
 
     @contextmanager
     def using(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
@@ -61,3 +78,25 @@ class LanguageModel:
         finally:
             for name, each in parameters.items():
                 each.data = own[name]
+
+    def within_memory(
+        self, work: Callable[[], T], budget: Literal["micro_batch_tokens", "cache_tokens"]
+    ) -> T:
+        """Do `work`, and again with half the budget if memory runs out. The result is the same."""
+        while True:
+            try:
+                return work()
+            except RuntimeError as error:
+                if not (
+                    isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)
+                ):
+                    raise
+            # Outside the handler, whose traceback would keep the failed pass's tensors alive.
+            halved: Any = {budget: getattr(self.hardware, budget) // 2}
+            if halved[budget] < _LEAST_BUDGET:
+                raise UsageError(
+                    "Memory runs out even for one turn at a time. Set gpu_tier.checkpointing=true, "
+                    "lower wrappers.history.turns, or use a smaller model."
+                )
+            self.hardware = replace(self.hardware, **halved)
+            clear_device_cache(garbage_collection=True)

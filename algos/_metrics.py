@@ -20,6 +20,7 @@ def describe_play(episodes: Sequence[Episode]) -> dict[str, float]:
         **_shares("component", components, len(episodes)),
         **_shares("tool", Counter(tool for turn in turns for tool in turn.tools), len(turns)),
         **_shares("fault", _counts(turn.fault for turn in turns), len(turns)),
+        **_shares("level", Counter(episode.task.level for episode in episodes), len(episodes)),
         **_shares("ending", _counts(episode.ending for episode in episodes), len(episodes)),
     }
     for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
@@ -30,7 +31,10 @@ def describe_play(episodes: Sequence[Episode]) -> dict[str, float]:
 
 
 def describe_groups(groups: Sequence[Group]) -> dict[str, float]:
-    return describe_play([episode for group in groups for episode in group.episodes]) | {
+    figures = describe_play([episode for group in groups for episode in group.episodes])
+    if len(groups[0].episodes) == 1:
+        return figures
+    return figures | {
         "reward_std": fmean(pstdev(group.returns) for group in groups),
         "uniform_groups": fmean(group.uniform for group in groups),
     }

@@ -66,7 +66,7 @@ class _Draft:
 
     def completion(self) -> Completion:
         parts = (tuple(self.tokens), tuple(self._choices), self.finished)
-        return Completion(self.request.prompt, *parts)
+        return Completion(self.request.prompt, *parts, self.request.max_tokens)
 
 
 class BatchedSampler:
@@ -74,14 +74,27 @@ class BatchedSampler:
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
-        self._tree, self._rows = TreeCache(model.network), RowCache(model.network)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._tree, self._rows = TreeCache(self._model.network), RowCache(self._model.network)
 
     @property
     def tokens_computed(self) -> int:
         return self._tree.tokens_computed + self._rows.tokens_computed
 
-    @torch.no_grad()
     def sample(self, requests: Sequence[Request]) -> list[Completion]:
+        def attempt() -> list[Completion]:
+            try:
+                return self._sample(requests)
+            except BaseException:
+                self._start_afresh()  # the caches may be half written
+                raise
+
+        return self._model.within_memory(attempt, "cache_tokens")
+
+    @torch.no_grad()
+    def _sample(self, requests: Sequence[Request]) -> list[Completion]:
         drafts = [_Draft(request, self._model) for request in requests]
         live = [draft for draft in drafts if draft.live]
         prompts = [draft.request.prompt for draft in live]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +11,12 @@ from algos._distribution import distinct, entropy, log_probs
 from algos._language_model import LanguageModel
 from algos._tree import PrefixTree, split_by_budget
 from algos.sampling import Completion
+
+
+class Scores(NamedTuple):
+    log_prob: Tensor  # [choices]
+    entropy: Tensor  # [choices]
+    states: Tensor  # [members, width] at each prompt's last token, if they were asked for
 
 
 @dataclass(frozen=True)
@@ -22,25 +29,40 @@ class MicroBatch:
     logit_of_support: list[int]
     support_of_choice: list[int]
     chosen: list[int]
+    choice_counts: list[int]  # by member
+    logit_of_prompt: list[int]
 
     @property
     def tokens(self) -> int:
         return self.inputs["input_ids"].numel()
 
-    def score(self, model: LanguageModel, temperature: float) -> tuple[Tensor, Tensor]:
-        logits = model.network(**self.inputs, use_cache=False).logits
+    def score(self, model: LanguageModel, temperature: float) -> Scores:
+        states: list[Tensor] = []  # of the positions kept, on their way to become logits
+        head = model.network.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])):
+            logits = model.network(**self.inputs, use_cache=False).logits
         rows = log_probs(logits[self.logit_of_support], self.supports, temperature)
-        return rows[self.support_of_choice, self.chosen], entropy(rows)[self.support_of_choice]
+        return Scores(
+            rows[self.support_of_choice, self.chosen],
+            entropy(rows)[self.support_of_choice],
+            states[0][self.logit_of_prompt],
+        )
+
+    def by_member(self, by_choice: Tensor) -> list[Tensor]:
+        return list(by_choice.split(self.choice_counts))
 
 
 class MicroBatches:
     """Packed one at a time on each pass, since a mask grows with the square of its tokens."""
 
-    def __init__(self, model: LanguageModel, completions: Sequence[Completion]) -> None:
-        self._model, self._completions = model, completions
+    def __init__(
+        self, model: LanguageModel, completions: Sequence[Completion], *, with_states: bool = False
+    ) -> None:
+        self._model, self._completions, self._with_states = model, completions, with_states
         # Nothing after the last choice can affect a choice.
         self._contexts = [
-            each.prompt + each.tokens[: each.choices[-1].index] for each in completions
+            each.prompt + each.tokens[: each.choices[-1].index if each.choices else 0]
+            for each in completions
         ]
         self._shared = model.suits_tree(max(map(len, self._contexts)))
         budget = model.hardware.micro_batch_tokens
@@ -63,14 +85,16 @@ class MicroBatches:
             ids = torch.tensor(padded, device=network.device)
             inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
-        keys, chosen = [], []
+        keys, chosen, prompt_ends = [], [], []
         for member, place in zip(members, places, strict=True):
             completion = self._completions[member]
+            if self._with_states:
+                prompt_ends.append(place[len(completion.prompt) - 1])
             for choice in completion.choices:
                 keys.append((place[len(completion.prompt) + choice.index - 1], choice.support))
                 chosen.append(completion.tokens[choice.index])
         distributions, support_of_choice = distinct(keys)
-        positions = sorted({position for position, _ in distributions})
+        positions = sorted({position for position, _ in distributions} | {*prompt_ends})
         keep = torch.zeros_like(inputs["input_ids"], dtype=torch.bool)
         keep.view(-1)[positions] = True
         rank = {position: at for at, position in enumerate(positions)}
@@ -81,4 +105,6 @@ class MicroBatches:
             logit_of_support=[rank[position] for position, _ in distributions],
             support_of_choice=support_of_choice,
             chosen=chosen,
+            choice_counts=[len(self._completions[member].choices) for member in members],
+            logit_of_prompt=[rank[position] for position in prompt_ends],
         )

@@ -1,7 +1,10 @@
 """A small random model for smoke runs. It needs no download."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from string import ascii_lowercase
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -33,9 +36,8 @@ def tokenizer() -> Any:
     )
 
 
-def network(tokenizer: Any) -> Any:
-    """The same weights whatever the run's seed, so that an adapter fits them later."""
-    config = LlamaConfig(
+def config(tokenizer: Any) -> Any:
+    return LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=32,
         intermediate_size=64,
@@ -46,6 +48,21 @@ def network(tokenizer: Any) -> Any:
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
+
+
+def network(tokenizer: Any) -> Any:
+    """The same weights whatever the run's seed, so that an adapter fits them later."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return LlamaForCausalLM(config)
+        return LlamaForCausalLM(config(tokenizer))
+
+
+@contextmanager
+def resolved(name: str) -> Iterator[str]:
+    """What to give `from_pretrained`, so that this model is cast and quantised as any other is."""
+    if name != NAME:
+        yield name
+        return
+    with TemporaryDirectory() as folder:
+        network(tokenizer()).save_pretrained(folder)
+        yield folder

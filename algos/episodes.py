@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from algos.sampling import Completion
 from rlenvs import Components, Task
-from rlenvs.wrappers import Ending
+from rlenvs.wrappers import Ending, Message
 
 __all__ = ["Episode", "Group", "Turn"]
 
@@ -19,6 +19,7 @@ class Turn:
     tools: tuple[str, ...] = ()  # that were played
     fault: str | None = None
     commentary: str = ""
+    state: str = ""  # equal for turns taken in the same state, whatever came before
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Episode:
     ending: Ending | None  # None for a branch after which play goes on
     score: float | None  # None where it is neither known nor estimated
     metrics: dict[str, float] = field(default_factory=dict)
+    sequel: tuple[Message, ...] = ()  # if it was cut off, the prompt that would have come next
+    values: tuple[float, ...] | None = None  # a critic's: before each turn, and after the last
 
     @property
     def total_reward(self) -> float:

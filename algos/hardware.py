@@ -1,17 +1,69 @@
-"""Where a model runs and how much it may hold at once. None of it changes what is learned."""
+"""Where a model runs, at what precision, and how much it may hold at once."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
+from rlenvs import UsageError
 from rlenvs._errors import CHECKED
 
 __all__ = ["Hardware"]
 
+_SHORTFALL = 0.9  # a card reports a little less memory than it is sold with
+
+
+class _Gpu(NamedTuple):
+    name: str
+    memory_gb: float
+    generation: int  # CUDA's major compute capability; bfloat16 came with 8
+
 
 @dataclass(frozen=True, config=CHECKED)
 class Hardware:
-    device: Literal["auto", "cpu"]  # `auto` takes a CUDA GPU if there is one
+    device: Literal["cpu", "cuda"]
     micro_batch_tokens: PositiveInt  # in one forward and backward pass
     cache_tokens: PositiveInt  # held by the sampler
+    name: str = "cpu"
+    memory_gb: NonNegativeFloat = 0.0  # that the GPU must have
+    dtype: Literal["float32", "float16", "bfloat16"] = "float32"
+    quantisation: Literal["none", "nf4"] = "none"  # of the base weights
+    checkpointing: bool = False  # compute activations again instead of keeping them
+
+    def _require(self) -> None:
+        """Refuse a tier that this machine lacks."""
+        if self.device == "cpu":
+            return
+        gpu = _gpu()
+        if gpu is None:
+            lack = "a CUDA GPU, and this machine has none that torch can use"
+        elif gpu.memory_gb < _SHORTFALL * self.memory_gb:
+            lack = f"{self.memory_gb:g} GB, and this {gpu.name} has {gpu.memory_gb:.0f}"
+        elif self.dtype == "bfloat16" and gpu.generation < 8:
+            lack = f"bfloat16, which this {gpu.name} lacks"
+        else:
+            return
+        raise UsageError(
+            f"gpu_tier={self.name} needs {lack}. Use gpu_tier={_nearest_tier()} here, "
+            "or run it on such a machine."
+        )
+
+
+def _gpu() -> _Gpu | None:
+    import torch
+
+    if not torch.cuda.is_available():
+        return None
+    card = torch.cuda.get_device_properties(0)
+    return _Gpu(card.name, card.total_memory / 2**30, card.major)
+
+
+def _nearest_tier() -> str:
+    gpu = _gpu()
+    if gpu is None:
+        return "cpu"
+    if gpu.generation < 8 or gpu.memory_gb < _SHORTFALL * 24:
+        return "t4"
+    if gpu.memory_gb < _SHORTFALL * 40:
+        return "a10g"
+    return "h100" if gpu.generation >= 9 and gpu.memory_gb >= _SHORTFALL * 80 else "a100"

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Protocol, runtime_checkable
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 from torch import Tensor
 
 from rlenvs._errors import CHECKED
 
-__all__ = ["ClippedSurrogate", "Loss", "Tokens"]
+__all__ = ["ClippedSurrogate", "Loss", "Reinforce", "Tokens"]
 
 
 class Tokens(NamedTuple):
@@ -22,6 +22,10 @@ class Tokens(NamedTuple):
     reference_log_prob: Tensor | None
     advantage: Tensor
     listed: Tensor  # 1 for a choice among listed alternatives, 0 for free text
+
+    @property
+    def ratio(self) -> Tensor:
+        return (self.log_prob - self.old_log_prob).exp()
 
 
 @runtime_checkable
@@ -36,13 +40,12 @@ class Loss(Protocol):
         """Values for each token: `loss` is minimised, and the others are logged."""
 
 
-@dataclass(frozen=True, config=CHECKED)
-class ClippedSurrogate:
-    """-min(ratio * A, clip(ratio) * A) + kl_weight * KL - entropy_weight * entropy"""
+@dataclass(frozen=True, config=CHECKED, kw_only=True)
+class _Regularised:
+    """policy loss + kl_weight * KL - entropy_weight * entropy"""
 
-    clip_low: Annotated[float, Field(ge=0, le=1)]
-    clip_high: NonNegativeFloat
-    average_over: Literal["sequences", "tokens"]
+    # A number is a constant length to divide each sequence's sum by.
+    average_over: Literal["sequences", "tokens"] | PositiveInt
     kl_weight: NonNegativeFloat
     entropy_weight: NonNegativeFloat
     # A bonus strong enough to keep every listed action in play would turn free text to noise.
@@ -55,22 +58,42 @@ class ClippedSurrogate:
     def token_weights(self, lengths: Sequence[int]) -> list[float]:
         if self.average_over == "tokens":
             return [1 / sum(lengths)] * len(lengths)
-        return [1 / (length * len(lengths)) for length in lengths]
+        if self.average_over == "sequences":
+            return [1 / (length * len(lengths)) for length in lengths]
+        return [1 / (self.average_over * len(lengths))] * len(lengths)
 
-    def __call__(self, tokens: Tokens) -> dict[str, Tensor]:
-        ratio = (tokens.log_prob - tokens.old_log_prob).exp()
-        plain = ratio * tokens.advantage
-        clipped = ratio.clamp(1 - self.clip_low, 1 + self.clip_high) * tokens.advantage
-        policy_loss = -torch.minimum(plain, clipped)
+    def _parts(self, tokens: Tokens, policy_loss: Tensor, ratio: Tensor) -> dict[str, Tensor]:
         bonus = tokens.entropy * (tokens.listed if self.entropy_over == "listed" else 1)
         parts = {
             "loss": policy_loss - self.entropy_weight * bonus,
             "policy_loss": policy_loss,
             "entropy": tokens.entropy,
-            "clip_fraction": (clipped < plain).float(),
         }
         if tokens.reference_log_prob is not None:
             gap = tokens.reference_log_prob - tokens.log_prob
             parts["kl"] = ratio * (gap.expm1() - gap)
             parts["loss"] = parts["loss"] + self.kl_weight * parts["kl"]
         return parts
+
+
+@dataclass(frozen=True, config=CHECKED, kw_only=True)
+class ClippedSurrogate(_Regularised):
+    """-min(ratio * A, clip(ratio) * A)"""
+
+    clip_low: Annotated[float, Field(ge=0, le=1)]
+    clip_high: NonNegativeFloat
+
+    def __call__(self, tokens: Tokens) -> dict[str, Tensor]:
+        ratio = tokens.ratio
+        plain = ratio * tokens.advantage
+        clipped = ratio.clamp(1 - self.clip_low, 1 + self.clip_high) * tokens.advantage
+        parts = self._parts(tokens, -torch.minimum(plain, clipped), ratio)
+        return parts | {"clip_fraction": (clipped < plain).float()}
+
+
+@dataclass(frozen=True, config=CHECKED, kw_only=True)
+class Reinforce(_Regularised):
+    """-A * log-probability"""
+
+    def __call__(self, tokens: Tokens) -> dict[str, Tensor]:
+        return self._parts(tokens, -tokens.advantage * tokens.log_prob, tokens.ratio)

@@ -1,18 +1,21 @@
-"""Loading a model with its LoRA adapter."""
+"""Loading a model, with a LoRA adapter unless every weight is trained."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from algos import _tiny
+from algos import _precision, _tiny
 from algos._language_model import LanguageModel
+from algos._memory import Memory, estimate
 from algos.hardware import Hardware
 from rlenvs import UsageError
 from rlenvs._errors import CHECKED
@@ -26,45 +29,77 @@ class Model:
     adapter: str | None  # likewise; it brings its own LoRA settings
     lora_rank: PositiveInt
     lora_alpha: PositiveInt
+    lora_dropout: Annotated[float, Field(ge=0, lt=1)]  # acts in SFT only
+    full_finetune: bool
     thinking: bool
     attention: Literal["sdpa", "eager"]
     trust_remote_code: bool
 
+    def _check(self, hardware: Hardware) -> None:
+        if self.full_finetune and self.adapter:
+            raise UsageError("Full fine-tuning uses no adapter. Drop it or model.adapter.")
+        if self.full_finetune and hardware.quantisation != "none":
+            raise UsageError(
+                "Quantised weights cannot be trained. Set gpu_tier.quantisation=none, or use LoRA."
+            )
+
+    def _memory(self, hardware: Hardware, *, training: bool) -> Memory:
+        """Reads only the model's config, so it comes before any large download."""
+        rank = self._adapter_rank(self.adapter) if self.adapter else self.lora_rank
+        if self.name == _tiny.NAME:
+            config = _tiny.config(_tiny.tokenizer())
+        else:
+            with self._loading():
+                config = AutoConfig.from_pretrained(
+                    self.name, trust_remote_code=self.trust_remote_code
+                )
+        with self._loading():
+            return estimate(
+                config,
+                hardware,
+                None if self.full_finetune else rank,
+                training=training,
+                remote_code=self.trust_remote_code,
+            )
+
     def _load(self, hardware: Hardware, seed: int) -> LanguageModel:
         if self.adapter:
-            self._check_adapter(self.adapter)
-        tokenizer, base = self._base()
+            self._adapter_rank(self.adapter)
+        tokenizer, network = self._base(hardware)
         torch.manual_seed(seed)
         if self.adapter:
-            network = self._with_adapter(base, self.adapter)
-        else:
+            network = self._with_adapter(network, self.adapter)
+        elif not self.full_finetune:
             lora = LoraConfig(
                 task_type="CAUSAL_LM",
                 r=self.lora_rank,
                 lora_alpha=self.lora_alpha,
+                lora_dropout=self.lora_dropout,
                 target_modules="all-linear",
             )
-            network = get_peft_model(base, lora)
+            network = get_peft_model(network, lora)
             lora.base_model_name_or_path = self.name
-        on_gpu = hardware.device == "auto" and torch.cuda.is_available()
-        network.to("cuda" if on_gpu else "cpu")
+        _precision.finish(network, hardware, full=self.full_finetune)
         return LanguageModel(network, tokenizer, hardware, thinking=self.thinking)
 
-    def _base(self) -> tuple[Any, Any]:
-        if self.name == _tiny.NAME:
-            tokenizer = _tiny.tokenizer()
-            network = _tiny.network(tokenizer)
-            network.set_attn_implementation(self.attention)
-            return tokenizer, network
+    def _base(self, hardware: Hardware) -> tuple[Any, Any]:
         remote = self.trust_remote_code
-        try:
+        with self._loading(), _tiny.resolved(self.name) as source:
             network = AutoModelForCausalLM.from_pretrained(
-                self.name,
-                dtype=torch.float32,
+                source,
                 attn_implementation=self.attention,
                 trust_remote_code=remote,
+                **_precision.loading_options(hardware, full=self.full_finetune),
             )
+            if self.name == _tiny.NAME:
+                network.name_or_path = network.config.name_or_path = self.name
+                return _tiny.tokenizer(), network
             return AutoTokenizer.from_pretrained(self.name, trust_remote_code=remote), network
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"Cannot load the model '{self.name}': {_gist(error)}\n"
@@ -84,21 +119,24 @@ class Model:
                 "Check that its files are whole, and that it was trained from this model."
             ) from error
 
-    def _check_adapter(self, adapter: str) -> None:
+    def _adapter_rank(self, adapter: str) -> int:
+        """Also checks that the adapter exists and is this model's."""
         remedy = "model.adapter takes a hub id, or a folder such as outputs/RUN/adapter."
         if Path(adapter).is_dir() and not Path(adapter, "adapter_config.json").exists():
             raise UsageError(f"'{adapter}' has no adapter_config.json. {remedy}")
         try:
-            origin = PeftConfig.from_pretrained(adapter).base_model_name_or_path
+            config = PeftConfig.from_pretrained(adapter)
         except (OSError, ValueError) as error:
             raise UsageError(f"Cannot find the adapter '{adapter}'. {remedy}") from error
         # Shapes can fit the wrong base, and the result would look like a badly trained model.
         # A folder may have been moved or renamed, so only two hub ids are held against each other.
+        origin = config.base_model_name_or_path
         if origin and origin != self.name and not any(map(_is_path, (origin, self.name))):
             raise UsageError(
                 f"The adapter '{adapter}' was trained from '{origin}', not '{self.name}'. "
                 f"Set model.name={origin}."
             )
+        return getattr(config, "r", self.lora_rank)
 
 
 def _is_path(name: str) -> bool:

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
-from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from algos._game import Arena, Game, Player, ReferencePlayer, Reply, for_each, play_out, play_turn
@@ -18,7 +17,6 @@ from rlenvs._errors import CHECKED, require_known
 __all__ = ["Branches", "Episodes"]
 
 _USUAL_PLAY_OUTS = 2
-_GroupSize = Annotated[int, Field(ge=2)]  # a reply is judged against the others in its group
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -26,7 +24,7 @@ class Episodes:
     """Whole episodes, `group_size` of them from each seed."""
 
     groups: PositiveInt
-    group_size: _GroupSize
+    group_size: PositiveInt
     max_turns: PositiveInt | None = None  # a cut that applies in training only
 
     def _check(self, game: Game) -> None:
@@ -55,7 +53,7 @@ class Branches:
     """
 
     groups: PositiveInt
-    group_size: _GroupSize
+    group_size: PositiveInt
     reached_by: str = "model"
     continuations: NonNegativeInt | None = None
 
@@ -76,9 +74,8 @@ class Branches:
     def _collect(
         self, arena: Arena, player: Player, tasks: Iterator[Task], seed: int, ongoing: list[Game]
     ) -> list[Group]:
-        starts = ongoing + [
-            self._reach(arena.start(next(tasks))) for _ in range(self.groups - len(ongoing))
-        ]
+        starts, waiting = ongoing[: self.groups], ongoing[self.groups :]
+        starts += [self._reach(arena.start(next(tasks))) for _ in range(self.groups - len(starts))]
         forks = [game.fork() for game in starts for _ in range(self.group_size)]
         begun = [len(fork.turns) for fork in forks]
         seeds = [derive_seed(seed, i) for i in range(len(forks))]
@@ -86,7 +83,9 @@ class Branches:
         play_out(forks, player, seeds, only_while=_unsettled)
         branches = for_each(forks, lambda i, fork: self._judge(fork, begun[i]))
         if self.reached_by == "model":
-            ongoing[:] = [game for game in forks[:: self.group_size] if game.ending is None]
+            ongoing[:] = waiting + [
+                game for game in forks[:: self.group_size] if game.ending is None
+            ]
         return _in_groups(branches, self.group_size)
 
     def _reach(self, game: Game) -> Game:

@@ -33,6 +33,7 @@ class Completion:
     tokens: tuple[int, ...]  # chosen and forced, with the end-of-turn token if it was reached
     choices: tuple[Choice, ...]
     finished: bool  # False if `max_tokens` cut it off
+    max_tokens: int
 
 
 class Sampler(Protocol):

@@ -3,33 +3,46 @@ defaults:
   - reward: default # first, since Hydra settles later choices first and its presets need them
   - rollout: episode # an environment or an algorithm may choose another
   - curriculum: none
+  - warmup: none
   - model: smollm2_135m
   - gpu_tier: auto
   - logger: tensorboard
   - env: cricket
   - algo: grpo
+  - regime: default
+  - experiment: null
+  - optional experiment/by_tier@_global_: ${experiment}_${gpu_tier}
   - override hydra/job_logging: none
 
-mode: train # train, eval, play or audit
+mode: train # train, eval, play, audit or demos
 seed: 0
-level: null # null is the environment's first and shortest
+level: null # null is the environment's first and shortest, or the curriculum's
 policy: model # for mode=eval: model, or a reference policy
 decoding: constrained # or free
 max_reply_tokens: null # null is the environment's own allowance
 
 train:
-  steps: 90
+  steps: 90 # over all stages, but not the warm-up
   save_every: 10
   temperature: 1.0
   top_p: 1.0
+  scenarios: null # a fixed pool to train on; null never repeats one
+  needs_adapter: false # refuse to start from the bare model
 
 eval:
-  episodes: 48
+  episodes: 48 # at each level
+  levels: null # a list, or all; null is `level` if that is set, or else those trained on
   temperature: 0.0 # greedy
   split: test # use validation while tuning
   benchmark: null # a pack of fixed scenarios, in place of generated ones
+  regression: false # also play every benchmark scenario once
   every: 30 # steps between checks on validation seeds; null for none
   validation_episodes: 12
+
+demos: # for SFT
+  file: null # JSON or JSON Lines, in place of a policy's play
+  policy: scripted
+  episodes: null # null is as many as the steps need, or 100 for mode=demos
 
 audit:
   episodes: 200 # for each reference policy
@@ -64,3 +77,4 @@ hydra:
         mode=eval   score a model, an adapter or a reference policy on held-out seeds
         mode=play   play an episode yourself
         mode=audit  check an environment's rules, and try to cheat its reward
+        mode=demos  write a reference policy's play as a file for SFT

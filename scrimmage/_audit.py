@@ -72,7 +72,7 @@ def audit(job: Job, path: Path) -> bool:
     result = {
         "format": _FORMAT,
         "passed": not failed,
-        "env": job.env_name,
+        "env": job.choices["env"],
         "level": level,
         "episodes": len(tasks),
         "exploit_episodes": len(few),
@@ -84,7 +84,7 @@ def audit(job: Job, path: Path) -> bool:
     }
     path.mkdir(parents=True, exist_ok=True)
     RunFolder(path).write("audit.json", json.dumps(result, indent=2))
-    _show(f"{job.env_name}, level {level}", on_few, findings, checks)
+    _show(f"{job.choices['env']}, level {level}", on_few, findings, checks)
     say(f"The audit {'failed: ' + ', '.join(failed) if failed else 'passed'}.", "bold")
     say(f"Results: {path / 'audit.json'}")
     return not failed

@@ -14,7 +14,8 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from rlenvs import UsageError
-from scrimmage._config import build_job, config_keys
+from scrimmage._config import build_job, config_keys, settle_tier
+from scrimmage._folder import RunFolder
 
 _BAD_PATH = (FileExistsError, NotADirectoryError, PermissionError)
 
@@ -25,10 +26,11 @@ class _AuditError(Exception):
 
 @hydra.main(config_path="pkg://conf", config_name="config", version_base="1.3")
 def _run(config: DictConfig) -> None:
-    runtime = HydraConfig.get().runtime
-    folder = Path(runtime.output_dir)
+    context = HydraConfig.get()
+    folder = Path(context.runtime.output_dir)
     try:
-        job = build_job(config, runtime.choices)
+        config = settle_tier(config, context.overrides.task, RunFolder(folder).tier())
+        job = build_job(config, context.runtime.choices)
         # Imported late: playing should not wait for the libraries that a report needs.
         if job.settings.mode == "play":
             from scrimmage._play import play
@@ -39,6 +41,10 @@ def _run(config: DictConfig) -> None:
 
             if not audit(job, folder):
                 raise _AuditError
+        elif job.settings.mode == "demos":
+            from scrimmage._teaching import write_demos
+
+            write_demos(job, folder)
         else:
             from scrimmage._run import run
 
@@ -51,6 +57,7 @@ def _run(config: DictConfig) -> None:
 def main() -> None:
     show_everything = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would print its errors and exit by itself
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL's trainers would report their use
     try:
         _run()
     except KeyboardInterrupt:
@@ -80,7 +87,7 @@ def _explain(error: Exception) -> str:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         if group.startswith("reward/presets"):
             return f"The environment '{name}' has no such reward preset. Use reward=default."
-        options = [option for option in error.options if option != "presets"]
+        options = [option for option in error.options if option not in ("presets", "by_tier")]
         return f"Unknown {group} '{name}'.{_hint(name, options)} Choose from: {', '.join(options)}."
     if unknown := re.match(r"Could not override '([^']+)'", text):
         key = unknown[1]
@@ -95,6 +102,6 @@ def _explain(error: Exception) -> str:
 
 def _hint(name: str, known: list[str]) -> str:
     same_ending = [key for key in known if key.split(".")[-1] == name.split(".")[-1]]
-    close = get_close_matches(name, known, n=1, cutoff=0.8) or same_ending
+    close = get_close_matches(name, known, n=1, cutoff=0.9) or same_ending
     close = close or get_close_matches(name, known, n=1)
     return f" Did you mean '{close[0]}'?" if close and close[0] != name else ""

@@ -1,123 +1,102 @@
 """The edge: config becomes objects here, and every mistake in it is found before any long work."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
-from pydantic import ValidationError
 
 from algos._game import Arena
+from algos.hardware import _nearest_tier
 from rlenvs import Env, Task, UsageError
 from rlenvs._errors import require_known
-from rlenvs.wrappers import Dialogue
-from scrimmage._job import Job, Training
+from scrimmage._building import arena_from, blaming, build
+from scrimmage._job import Job
 from scrimmage._settings import Settings
+from scrimmage._stage_config import build_stages, course_of, spell_out
 
-_OBJECTS = ("env", "wrappers", "reward", "gpu_tier", "model", "algo", "curriculum", "rollout")
+_OBJECTS = (
+    *("env", "wrappers", "reward", "gpu_tier", "model"),
+    *("algo", "warmup", "curriculum", "rollout"),
+)
+
+
+def settle_tier(config: DictConfig, overrides: Sequence[str], frozen: str | None) -> DictConfig:
+    """`auto` becomes a real tier: the one that this run began with, or else this machine's."""
+    uses_model = config.mode in ("train", "eval") and config.policy == "model"
+    if not uses_model or OmegaConf.select(config, "gpu_tier.name") != "auto":
+        return config
+    others = [each for each in overrides if not each.startswith("gpu_tier=")]
+    config = compose("config", [f"gpu_tier={frozen or _nearest_tier()}", *others])
+    config.gpu_tier.memory_gb = 0  # the nearest tier may be larger than the card
+    return config
 
 
 def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
-    with _blaming("env"):
-        env: Env = instantiate(config.env, _convert_="all")
-    if config.level is None:
-        config.level = env.levels[0]
+    env: Env = build(_resolved(config), "env")
+    chose_level = config.level is not None
+    config.level = config.level if chose_level else env.levels[0]
     require_known("level", str(config.level), env.levels)
-
-    resolved: Any = OmegaConf.to_container(config, resolve=True)
-    with _blaming(""):
+    resolved = _resolved(config)
+    with blaming(""):
         settings = Settings(**{key: each for key, each in resolved.items() if key not in _OBJECTS})
     arena = arena_from(resolved)
-    game = arena.start(Task(settings.level, 0))
-    arena.composer.check(game.env)
+    env = arena.start(Task(settings.level, 0)).env
+    arena.composer.check(env)
+    _check_policy(settings, env, resolved)
 
-    require_known("policy", settings.policy, ["model", *game.env.policies()])
-    if settings.policy != "model" and settings.mode != "eval":
-        raise UsageError(f"policy={settings.policy} can only be evaluated. Add mode=eval.")
-    if settings.policy != "model" and config.model.adapter:
-        raise UsageError(f"policy={settings.policy} uses no model. Drop it or model.adapter.")
-    if settings.eval.benchmark:
-        require_known(
-            "eval.benchmark", settings.eval.benchmark, game.env.benchmarks(settings.level)
-        )
-
-    hardware, model, training = _build(config, "gpu_tier"), None, None
+    hardware, model, stages = build(resolved, "gpu_tier"), None, []
+    resolved["stages"] = spell_out(resolved, choices, list(env.levels))
+    courses = [course_of(node, arena, settings) for node in resolved["stages"]]
     if settings.mode == "train":
-        rollout, curriculum = _build(config, "rollout"), _build(config, "curriculum")
-        rollout._check(game)
-        for level in curriculum.levels:
-            require_known("level in the curriculum", level, env.levels)
-        training = Training(choices["algo"], _build(config, "algo"), curriculum, rollout)
+        stages = build_stages(resolved, arena, settings)
     if settings.mode in ("train", "eval") and settings.policy == "model":
-        model = _build(config, "model")
+        model = build(resolved, "model")
+        model._check(hardware)
         if model.thinking and settings.decoding == "constrained":
             raise UsageError(
                 "Constrained decoding leaves no room to think. "
                 "Set decoding=free, or model.thinking=false."
             )
-    return Job(settings, choices["env"], arena, hardware, model, training, resolved)
+    trained = [level for course in courses for level in course.curriculum.levels]
+    levels = _levels(settings, env, [settings.level] if chose_level else trained)
+    probes = {name: _probe(resolved, name) for name in env.probes()}
+    return Job(
+        settings, choices, courses[0], levels, arena, probes, hardware, model, stages, resolved
+    )
 
 
-def arena_from(resolved: dict[str, Any]) -> Arena:
-    config = OmegaConf.create(resolved)
-    new_env = instantiate(config.env, _partial_=True, _convert_="all")
-    if not isinstance(config.wrappers, DictConfig) or {"parse", "limit"} - set(config.wrappers):
-        raise UsageError("wrappers.parse and wrappers.limit are needed to play an episode.")
-    wrappers, trial = [], new_env()
-    for name in map(str, config.wrappers):
-        node = config.wrappers[name]
-        if not isinstance(node, DictConfig):
-            raise UsageError(f"wrappers.{name} takes settings, as in wrappers.history.turns=0.")
-        with _blaming(f"wrappers.{name}"):
-            wrappers.append(instantiate(node, _partial_=True, _convert_="all"))
-            trial = wrappers[-1](trial)
-
-    def new_dialogue() -> Dialogue:
-        dialogue: Dialogue = new_env()
-        for wrap in wrappers:
-            dialogue = wrap(dialogue)
-        return dialogue
-
-    return Arena(new_dialogue, _build(config, "reward"))
+def _resolved(config: DictConfig) -> Any:
+    return OmegaConf.to_container(config, resolve=True)
 
 
-def _build(config: DictConfig, key: str) -> Any:
-    with _blaming(key):
-        return instantiate(config[key], _convert_="all")
+def _check_policy(settings: Settings, env: Env, resolved: Mapping[str, Any]) -> None:
+    require_known("policy", settings.policy, ["model", *env.policies()])
+    if settings.policy != "model" and settings.mode not in ("eval", "demos"):
+        raise UsageError(
+            f"policy={settings.policy} cannot be trained. Add mode=eval, "
+            f"or learn from it with algo=sft demos.policy={settings.policy}."
+        )
+    if settings.policy != "model" and resolved["model"]["adapter"]:
+        raise UsageError(f"policy={settings.policy} uses no model. Drop it or model.adapter.")
 
 
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    """Turn a failure to build what is under `key` into a message that names the setting."""
-    try:
-        yield
-    except ValidationError as error:
-        raise UsageError(_describe(key, error)) from error
-    except InstantiationException as error:
-        cause, nested = error.__cause__, re.search(r"full_key: (\S+)", str(error))
-        key = nested[1] if nested else key
-        if isinstance(cause, ValidationError):
-            raise UsageError(_describe(key, cause)) from error
-        reason = str(error).splitlines()[0] if isinstance(cause, ImportError) else cause or error
-        raise UsageError(f"{key}: {reason}") from error
+def _levels(settings: Settings, env: Env, otherwise: Sequence[str]) -> list[str]:
+    asked = env.levels if settings.eval.levels == "all" else settings.eval.levels
+    levels = list(dict.fromkeys(asked or otherwise))
+    for level in levels:
+        require_known("level in eval.levels", level, env.levels)
+        if settings.eval.benchmark:
+            require_known("eval.benchmark", settings.eval.benchmark, env.benchmarks(level))
+    if settings.eval.regression and not any(map(env.benchmarks, levels)):
+        raise UsageError("This environment has no benchmarks. Set eval.regression=false.")
+    return levels
 
 
-def _describe(key: str, error: ValidationError) -> str:
-    lines = []
-    for problem in error.errors():
-        setting = ".".join(str(part) for part in (key, *problem["loc"]) if part != "")
-        if problem["type"] == "unexpected_keyword_argument":
-            lines.append(f"Unknown setting '{setting}'. --help lists them.")
-        elif problem["type"].startswith("missing"):
-            lines.append(f"{setting} must be given.")
-        else:
-            lines.append(f"{setting}={problem['input']} will not do. {problem['msg']}.")
-    return "\n".join(lines)
+def _probe(resolved: Mapping[str, Any], name: str) -> Arena:
+    new_env = build(resolved, "env", partial=True)
+    return arena_from(resolved, lambda: new_env().probes()[name])
 
 
 def config_keys() -> list[str]:

@@ -1,6 +1,6 @@
 """What the terminal shows. Nothing here is read as markup."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -9,7 +9,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from scrimmage._records import Estimate, Summary
+from scrimmage._records import Comparison, Estimate, Summary
 from scrimmage._verdict import standing
 
 
@@ -61,12 +61,20 @@ def show_table(title: str | None, columns: list[str], rows: list[list[str]]) -> 
     table = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         table.add_row(*row)
+    table.columns[0].no_wrap = True
     _console().print(table)
+
+
+def _means(parts: Mapping[str, Comparison]) -> list[list[str]]:
+    return [
+        [name, *(f"{score.mean:.3f}" for score in part.scores.values())]
+        for name, part in parts.items()
+    ]
 
 
 def show_results(summary: Summary, folder: Path) -> None:
     subject, score = next(iter(summary.scores.items()))
-    title = f"{summary.env}, level {summary.level}: {score.n} {summary.split} episodes"
+    title = f"{summary.env}, level {summary.level}: {summary.split} seeds, n = {score.n}"
     columns = ["policy", "score [95%]"] + [f"{subject}'s lead [95%]", ""] * bool(summary.paired)
     rows = []
     for name, each in summary.scores.items():
@@ -74,6 +82,10 @@ def show_results(summary: Summary, folder: Path) -> None:
         comparison = (interval(difference, "+"), standing(difference)) if difference else ()
         rows.append([name, interval(each), *comparison])
     show_table(title, columns, rows)
+    sections = {"level": summary.by_level, "benchmark": summary.benchmarks, "probe": summary.probes}
+    for kind, parts in sections.items():
+        if parts:
+            show_table(None, [kind, *next(iter(parts.values())).scores], _means(parts))
     say(summary.verdict, "bold")
     for warning in summary.warnings:
         say(f"Warning: {warning}", "yellow")

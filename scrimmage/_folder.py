@@ -18,19 +18,23 @@ from scrimmage._records import FORMAT, EpisodeRecord, Summary
 _CHECKPOINT_FORMAT = 1
 _CHECKPOINTS_KEPT = 2
 _LOGS = ("metrics.jsonl", "episodes.jsonl")
-_OURS = (*_LOGS, "adapter", "checkpoints", "report.html", "summary.json", "versions.json")
-_FREE_TO_CHANGE = (
-    "audit",
-    "gpu_tier",
-    "logger",
-    "train.save_every",
-)  # none changes the result
+_OURS = (*_LOGS, "adapter", "checkpoints", "model", "report.html", "summary.json", "versions.json")
+_FREE_TO_CHANGE = (  # none changes the result
+    *("audit", "logger", "train.save_every", "gpu_tier.checkpointing"),
+    *("gpu_tier.cache_tokens", "gpu_tier.micro_batch_tokens", "gpu_tier.memory_gb"),
+)
 _ELSEWHERE = "Choose another hydra.run.dir"
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    def tier(self) -> str | None:
+        """The gpu_tier with which a run here began."""
+        stored = self.path / "config.yaml"
+        name = stored.exists() and OmegaConf.select(OmegaConf.load(stored), "gpu_tier.name")
+        return name if name and name != "auto" else None
 
     def earlier_run(self, config: Mapping[str, Any]) -> Summary | None:
         """The summary of this same run, if it was begun before. Another's files are refused."""
@@ -50,6 +54,8 @@ class RunFolder:
             for key in before | now
             if before.get(key) != now.get(key) and not key.startswith(_FREE_TO_CHANGE)
         ]
+        # The stages repeat other settings, which are the clearer ones to name.
+        changes = [each for each in changes if not each.startswith("stages")] or changes
         if changes:
             raise UsageError(
                 f"{self.path} holds a run with other settings ({'; '.join(changes[:5])}). "
@@ -98,19 +104,19 @@ class RunFolder:
     def episodes(self) -> list[EpisodeRecord]:
         return [EpisodeRecord.model_validate_json(line) for line in self._lines("episodes.jsonl")]
 
-    def save_checkpoint(self, trainer: Mapping[str, Any]) -> None:
+    def save_checkpoint(self, step: int, state: Mapping[str, Any]) -> None:
         import torch
 
         (self.path / "checkpoints").mkdir(exist_ok=True)
         sizes = {name: (self.path / name).stat().st_size for name in _LOGS}
-        with self._replacing(f"checkpoints/step_{trainer['step']:08d}.pt") as file:
-            torch.save({"format": _CHECKPOINT_FORMAT, "trainer": trainer, "logs": sizes}, file)
+        with self._replacing(f"checkpoints/step_{step:08d}.pt") as file:
+            torch.save({"format": _CHECKPOINT_FORMAT, "state": state, "logs": sizes}, file)
         for old in self._checkpoints()[:-_CHECKPOINTS_KEPT]:
             old.unlink()
 
     def rewind(self) -> dict[str, Any] | None:
-        """Cut the logs back to the last checkpoint, or to nothing, and return its trainer."""
-        checkpoint: dict[str, Any] = {"trainer": None, "logs": dict.fromkeys(_LOGS, 0)}
+        """Cut the logs back to the last checkpoint, or to nothing, and return its state."""
+        checkpoint: dict[str, Any] = {"state": None, "logs": dict.fromkeys(_LOGS, 0)}
         if saved := self._checkpoints():
             import torch
 
@@ -121,8 +127,8 @@ class RunFolder:
                 if log.tell() < size:
                     raise UsageError(f"{self.path / name} has lost lines. {_ELSEWHERE}.")
                 log.truncate(size)
-        trainer: dict[str, Any] | None = checkpoint["trainer"]
-        return trainer
+        state: dict[str, Any] | None = checkpoint["state"]
+        return state
 
     def _checkpoints(self) -> list[Path]:
         return sorted(self.path.glob("checkpoints/step_*.pt"))

@@ -1,33 +1,41 @@
 """Everything that a run needs, as objects."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from algos._course import Course
 from algos._game import Arena
-from algos.curricula import Curriculum
 from algos.hardware import Hardware
 from algos.rollouts import Branches, Episodes
 from scrimmage._settings import Settings
 
 if TYPE_CHECKING:  # these load torch
     from algos.models import Model
-    from algos.trainers import PolicyGradient
+    from algos.trainers import PolicyGradient, Supervised
 
 
 @dataclass(frozen=True)
-class Training:
+class Stage:
+    """A stretch of training with one algorithm. The weights carry on from the stage before."""
+
     name: str
-    algorithm: "PolicyGradient"
-    curriculum: Curriculum
+    algo: str
+    algorithm: "PolicyGradient | Supervised"
+    course: Course
     rollout: Episodes | Branches
+    steps: int  # its share of train.steps, which a supervised algorithm may overrule
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
-    env_name: str
+    choices: Mapping[str, str]  # the option taken in each config group
+    course: Course  # of the first stage
+    levels: list[str]  # to evaluate on
     arena: Arena
+    probes: Mapping[str, Arena]
     hardware: Hardware
     model: "Model | None"  # None when a person or a reference policy plays
-    training: Training | None
+    stages: list[Stage]
     config: dict[str, Any]  # only to be stored in the run folder

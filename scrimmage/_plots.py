@@ -1,7 +1,9 @@
 """The report's figures, each as a caption and an SVG."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from io import StringIO
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from scrimmage._records import EpisodeRecord, Summary
+from scrimmage._scores import by_policy, independent_scores, split_by
 from scrimmage._statistics import estimate, trend
-from scrimmage._verdict import by_policy
 
 _BLUE, _GREY, _RED = "#1f66b3", "#8a8f98", "#c4432b"
 _STYLE: Any = {
@@ -24,23 +26,25 @@ _STYLE: Any = {
 }
 _WINDOW = 10
 _CURVES = {
-    "Loss and its parts": ("loss", "policy_loss"),
+    "Loss and its parts": ("loss", "policy_loss", "value_loss"),
     "Entropy and KL to the reference, in nats for each chosen token": ("entropy", "kl"),
     "Shares of replies and groups": ("format_rate", "cut_off_replies", "uniform_groups"),
+    "The critic's explained variance": ("explained_variance",),
     "Gradient norm, before clipping": ("grad_norm",),
 }
 Rows = Sequence[Mapping[str, float]]
+Charts = Mapping[str, Sequence[str]]
 
 
 def figures(
-    summary: Summary, episodes: Sequence[EpisodeRecord], rows: Rows
+    summary: Summary, episodes: Sequence[EpisodeRecord], rows: Rows, charts: Charts
 ) -> list[tuple[str, str]]:
     with rc_context(_STYLE):
-        return [(caption, _svg(axes)) for caption, axes in _draw(summary, episodes, rows)]
+        return [(caption, _svg(axes)) for caption, axes in _draw(summary, episodes, rows, charts)]
 
 
 def _draw(
-    summary: Summary, episodes: Sequence[EpisodeRecord], rows: Rows
+    summary: Summary, episodes: Sequence[EpisodeRecord], rows: Rows, charts: Charts
 ) -> Iterator[tuple[str, Axes]]:
     yield "Held-out score, with 95% intervals", _scores(summary)
     final = by_policy(episodes)
@@ -48,10 +52,19 @@ def _draw(
         yield "Trained less untrained, for each held-out seed", _lift(final)
     if periodic := by_policy(episodes, "periodic"):
         yield "Score on validation seeds, with a 95% band", _validation(periodic)
-    if rows:
-        yield "Training reward, with its moving average and fitted line", _reward(rows)
-        for caption, keys in _CURVES.items():
-            yield caption, _curves(rows, keys)
+    if summary.by_level:
+        yield "Held-out score by level, with 95% intervals", _by_level(summary)
+    for caption, globs in charts.items():
+        if names := _matching(summary, globs):
+            yield caption, _env_chart(summary, names)
+    played, taught = ([row for row in rows if ("reward" in row) == rl] for rl in (True, False))
+    if any("loss" in row for row in taught):
+        yield "SFT: loss in nats for each reply token", _curves(taught, ("loss",))
+    if played:
+        yield "Training reward, with its moving average and fitted line", _reward(played)
+    for caption, keys in _CURVES.items():
+        if any(key in row for row in played for key in keys):
+            yield caption, _curves(played, keys)
 
 
 def _scores(summary: Summary) -> Axes:
@@ -60,6 +73,42 @@ def _scores(summary: Summary) -> Axes:
     reaches = [each.ci95[1] - each.mean for each in scores]
     axes.barh(list(summary.scores), [each.mean for each in scores], xerr=reaches, color=colours)
     axes.invert_yaxis()
+    return axes
+
+
+def _by_level(summary: Summary) -> Axes:
+    parts = summary.by_level.values()
+    scores = {name: [part.scores[name] for part in parts] for name in summary.scores}
+    means = {name: [each.mean for each in found] for name, found in scores.items()}
+    reaches = {name: [each.ci95[1] - each.mean for each in found] for name, found in scores.items()}
+    return _bars(list(summary.by_level), means, reaches)
+
+
+def _matching(summary: Summary, globs: Sequence[str]) -> list[str]:
+    names = sorted({name for score in summary.scores.values() for name in score.metrics})
+    return list(dict.fromkeys(name for glob in globs for name in names if fnmatchcase(name, glob)))
+
+
+def _env_chart(summary: Summary, names: Sequence[str]) -> Axes:
+    values = {
+        policy: [score.metrics.get(name, np.nan) for name in names]
+        for policy, score in summary.scores.items()
+    }
+    return _bars([name.rpartition("/")[2].replace("_", " ") for name in names], values, {})
+
+
+def _bars(
+    labels: Sequence[str],
+    values: Mapping[str, Sequence[float]],
+    reaches: Mapping[str, Sequence[float]],
+) -> Axes:
+    """A cluster of bars for each label, with one bar for each policy."""
+    axes, width, places = _axes(""), 0.8 / len(values), np.arange(len(labels))
+    for at, (policy, heights) in enumerate(values.items()):
+        errors: Any = {"yerr": reaches.get(policy), "error_kw": {"linewidth": 0.7}}
+        axes.bar(places + (at + 0.5) * width - 0.4, heights, width, label=policy, **errors)
+    axes.set_xticks(places, labels, rotation=30, ha="right")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return axes
 
 
@@ -75,27 +124,30 @@ def _lift(final: Mapping[str, Sequence[EpisodeRecord]]) -> Axes:
 def _validation(periodic: Mapping[str, Sequence[EpisodeRecord]]) -> Axes:
     axes, model = _axes("step"), periodic["trained"]
     steps = sorted({episode.step for episode in model})
-    points = [estimate([each.score for each in model if each.step == step]) for step in steps]
+    by_step = split_by(model, "step").values()
+    points = [estimate(independent_scores(episodes)) for episodes in by_step]
     axes.plot(steps, [point.mean for point in points], "o-", color=_BLUE, label="model")
     lows, highs = zip(*(point.ci95 for point in points), strict=True)
     axes.fill_between(steps, lows, highs, color=_BLUE, alpha=0.15, linewidth=0)
     for number, (name, played) in enumerate(periodic.items()):
         if name != "trained":
-            level = float(np.mean([episode.score for episode in played]))
+            level = float(np.mean(independent_scores(played)))
             axes.axhline(level, color=f"C{number}", linestyle="--", linewidth=1, label=name)
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return axes
 
 
 def _reward(rows: Rows) -> Axes:
+    """Stage by stage, since each may have its own reward."""
     axes = _axes("step")
-    steps, rewards = [row["step"] for row in rows], [row["reward"] for row in rows]
-    smooth = [np.mean(rewards[max(0, at + 1 - _WINDOW) : at + 1]) for at in range(len(rows))]
-    slope, intercept, _ = trend(steps, rewards)
-    axes.plot(steps, rewards, ".", color=_GREY, markersize=4)
-    axes.plot(steps, smooth, color=_BLUE, label=f"last {_WINDOW} steps")
-    line = [intercept + slope * step for step in steps]
-    axes.plot(steps, line, "--", color=_RED, linewidth=1, label=f"slope {slope:+.2g} a step")
+    for _, group in groupby(rows, lambda row: row.get("stage")):
+        steps, rewards = zip(*((row["step"], row["reward"]) for row in group), strict=True)
+        smooth = [np.mean(rewards[max(0, at + 1 - _WINDOW) : at + 1]) for at in range(len(steps))]
+        slope, intercept, _ = trend(steps, rewards)
+        axes.plot(steps, rewards, ".", color=_GREY, markersize=4)
+        axes.plot(steps, smooth, color=_BLUE)
+        line = [intercept + slope * step for step in steps]
+        axes.plot(steps, line, "--", color=_RED, linewidth=1, label=f"slope {slope:+.2g} a step")
     axes.legend()
     return axes
 
@@ -105,8 +157,7 @@ def _curves(rows: Rows, keys: Sequence[str]) -> Axes:
     for key in keys:
         if logged := [row for row in rows if key in row]:
             axes.plot([row["step"] for row in logged], [row[key] for row in logged], label=key)
-    if axes.lines:
-        axes.legend()
+    axes.legend()
     return axes
 
 

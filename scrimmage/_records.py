@@ -8,13 +8,14 @@ from algos.episodes import Episode
 
 FORMAT = 1
 
-Purpose = Literal["final", "periodic"]
+Purpose = Literal["final", "periodic", "benchmark", "probe"]
 
 
 class TurnRecord(BaseModel):
     observation: str
     reply: str
     commentary: str
+    tools: list[str] = []
     fault: str | None
     reward: float
     components: dict[str, float]
@@ -25,10 +26,12 @@ class EpisodeRecord(BaseModel):
 
     policy: str
     purpose: Purpose
+    suite: str | None = None  # the benchmark's or the probe's name
     step: int
     level: str
     seed: int
     scenario: str | None
+    cluster: str | None = None
     score: float
     ending: str
     metrics: dict[str, float]
@@ -37,13 +40,25 @@ class EpisodeRecord(BaseModel):
     turns: list[TurnRecord]
 
     @classmethod
-    def of(cls, episode: Episode, system: str, policy: str, purpose: Purpose, step: int) -> Self:
+    def of(
+        cls,
+        episode: Episode,
+        policy: str,
+        purpose: Purpose,
+        step: int,
+        *,
+        system: str,
+        suite: str | None,
+        cluster: str | None,
+    ) -> Self:
         assert episode.score is not None, "evaluation plays every episode to its end"
         completions = [turn.completion for turn in episode.turns if turn.completion]
         return cls(
             policy=policy,
             purpose=purpose,
+            suite=suite,
             step=step,
+            cluster=cluster,
             **vars(episode.task),
             score=episode.score,
             ending=str(episode.ending),
@@ -57,7 +72,7 @@ class EpisodeRecord(BaseModel):
 class Estimate(BaseModel):
     mean: float
     ci95: tuple[float, float]
-    n: int
+    n: int  # independent episodes, or clusters of them
 
 
 class Score(Estimate):
@@ -75,22 +90,42 @@ class Difference(Estimate):
     tie_rate: float
 
 
+class Comparison(BaseModel):
+    """The policies on one part of the evaluation."""
+
+    scores: dict[str, Score]
+    paired: dict[str, Difference]
+
+
+class StageRecord(BaseModel):
+    name: str
+    algo: str
+    steps: int
+    levels: list[str]
+
+
 class Summary(BaseModel):
     format: int = FORMAT
     status: Literal["running", "finished", "interrupted", "failed"] = "running"
     error: str | None = None
     mode: str
     env: str
-    level: str  # evaluated on
-    train_levels: list[str] = []
-    algo: str | None
+    level: str  # evaluated on; several are joined by commas
+    algo: str | None  # of the last stage
+    stages: list[StageRecord] = []
     model: str | None
+    gpu_tier: str | None = None
+    dtype: str | None = None
     decoding: str
+    reward: str = "default"
     split: str
     benchmark: str | None
     seed: int
     steps: int = 0
     scores: dict[str, Score] = {}
     paired: dict[str, Difference] = {}
+    by_level: dict[str, Comparison] = {}
+    benchmarks: dict[str, Comparison] = {}
+    probes: dict[str, Comparison] = {}
     verdict: str = ""
     warnings: list[str] = []

@@ -2,34 +2,49 @@
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from math import ceil
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from omegaconf import OmegaConf
 
 from scrimmage._console import interval
-from scrimmage._plots import Rows, figures
+from scrimmage._plots import Charts, Rows, figures
 from scrimmage._records import EpisodeRecord, Summary
-from scrimmage._verdict import by_policy, standing
+from scrimmage._scores import by_policy, is_model, split_by
+from scrimmage._verdict import standing
 
 _TRANSCRIPTS = 6  # the first seeds, so that none is picked for how it looks
 
 
 def render_report(
-    summary: Summary, episodes: Sequence[EpisodeRecord], rows: Rows, config: Mapping[str, Any]
+    summary: Summary,
+    episodes: Sequence[EpisodeRecord],
+    rows: Rows,
+    config: Mapping[str, Any],
+    charts: Charts,
 ) -> str:
     played = by_policy(episodes)
-    shown = [name for name in ("untrained", "trained") if name in played] or list(played)[:1]
+    shown = [name for name in reversed(played) if is_model(name)] or list(played)[:1]
+    levels = split_by(played[shown[0]], "level")
+    each = ceil(_TRANSCRIPTS / len(levels))
+    firsts = {(one.level, one.seed) for found in levels.values() for one in found[:each]}
+    transcripts = [
+        side_by_side
+        for side_by_side in zip(*(played[name] for name in shown), strict=True)
+        if (side_by_side[0].level, side_by_side[0].seed) in firsts
+    ]
     templates = Environment(
         loader=PackageLoader("scrimmage", "."), autoescape=True, undefined=StrictUndefined
     )
+    templates.tests["has_slash"] = lambda name: "/" in name  # such a metric is only for a chart
     return templates.get_template("report.html.jinja").render(
         summary=summary,
         figures=[
             (caption, b64encode(svg.encode()).decode())
-            for caption, svg in figures(summary, episodes, rows)
+            for caption, svg in figures(summary, episodes, rows, charts)
         ],
-        transcripts=list(zip(*(played[name][:_TRANSCRIPTS] for name in shown), strict=True)),
+        transcripts=transcripts,
         config=OmegaConf.to_yaml(dict(config)),
         interval=interval,
         standing=standing,

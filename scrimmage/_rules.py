@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from algos._game import Arena, Game, ReferencePlayer, Reply, play_out
 from rlenvs import Env, Task
 from rlenvs._chance import Split, episode_seed
-from scrimmage._config import arena_from
+from scrimmage._building import arena_from
 
 _REPLAYED = 6
 _COMPARED = 30

@@ -25,19 +25,23 @@ def run(job: Job, path: Path) -> Summary:
 
 
 def _carry_out(job: Job, folder: RunFolder) -> Summary:
-    settings, stages = job.settings, None
+    settings, stages, reward = job.settings, None, job.choices["reward"]
+    say(f"env={job.choices['env']} decoding={settings.decoding} reward={reward}")
     if job.model:
         from scrimmage._stages import ModelStages  # a reference policy needs no torch
 
         stages = ModelStages(job, job.model, folder)
     summary = Summary(
         mode=settings.mode,
-        env=job.env_name,
-        level=settings.level,
-        train_levels=list(job.training.curriculum.levels) if job.training else [],
-        algo=job.training.name if job.training else None,
+        env=job.choices["env"],
+        level=", ".join(job.levels),
+        algo=job.stages[-1].algo if job.stages else None,
+        stages=stages.records if stages else [],
         model=job.model.name if job.model else None,
+        gpu_tier=job.hardware.name if job.model else None,
+        dtype=job.hardware.dtype if job.model else None,
         decoding=settings.decoding,
+        reward=reward,
         split=settings.eval.split,
         benchmark=settings.eval.benchmark,
         seed=settings.seed,
@@ -50,10 +54,11 @@ def _carry_out(job: Job, folder: RunFolder) -> Summary:
                 stages.run(checkpoint)
             else:
                 player = ReferencePlayer(settings.policy)
-                folder.add_episodes(evaluate(job, settings.policy, player, "final"))
+                folder.add_episodes(evaluate(job, settings.policy, player))
             episodes, rows = folder.episodes(), folder.metrics()
             finished = conclude(summary, episodes, rows)
-            folder.write("report.html", render_report(finished, episodes, rows, job.config))
+            charts = job.arena.new_dialogue().env.charts
+            folder.write("report.html", render_report(finished, episodes, rows, job.config, charts))
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt)
             summary.status = "interrupted" if interrupted else "failed"

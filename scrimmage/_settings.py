@@ -23,6 +23,8 @@ class TrainSettings:
     save_every: PositiveInt
     temperature: Annotated[float, Field(ge=_COLDEST)]
     top_p: Annotated[float, Field(gt=0, le=1)]
+    scenarios: PositiveInt | None
+    needs_adapter: bool
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -30,9 +32,18 @@ class EvalSettings:
     episodes: _EnoughForAnInterval
     temperature: Annotated[float, AfterValidator(_greedy_or_warm)]
     split: Literal["test", "validation"]
+    levels: list[str] | Literal["all"] | None
     benchmark: str | None
+    regression: bool
     every: PositiveInt | None
     validation_episodes: _EnoughForAnInterval
+
+
+@dataclass(frozen=True, config=CHECKED)
+class DemoSettings:
+    file: str | None
+    policy: str
+    episodes: PositiveInt | None
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -48,7 +59,7 @@ class LoggerSettings:
 
 @dataclass(frozen=True, config=CHECKED)
 class Settings:
-    mode: Literal["train", "eval", "play", "audit"]
+    mode: Literal["train", "eval", "play", "audit", "demos"]
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     level: str
     policy: str
@@ -56,5 +67,6 @@ class Settings:
     max_reply_tokens: PositiveInt | None
     train: TrainSettings
     eval: EvalSettings
+    demos: DemoSettings
     audit: AuditSettings
     logger: LoggerSettings

@@ -1,93 +1,161 @@
-"""The parts of a run that need the model: evaluate, train, evaluate again."""
+"""The parts of a run that need the model: evaluate, then train and evaluate stage by stage."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from math import ceil
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import transformers
 from torch.utils.tensorboard import SummaryWriter
 
 from algos._game import ReferencePlayer
 from algos._model_player import Decoding, ModelPlayer
+from algos._reinforcement import ReinforcementTrainer
 from algos._sampler import BatchedSampler
 from algos.models import Model
-from algos.trainers import _Trainer
+from algos.trainers import Supervised
+from rlenvs import Task
 from scrimmage._console import progress_bar, say
-from scrimmage._evaluation import evaluate, held_out_tasks
+from scrimmage._evaluation import evaluate, probe, validate
 from scrimmage._folder import RunFolder
-from scrimmage._job import Job, Training
+from scrimmage._job import Job, Stage
+from scrimmage._loading import load
+from scrimmage._records import StageRecord
+from scrimmage._teaching import gather_demos
+
+if TYPE_CHECKING:
+    from algos._supervised import SupervisedTrainer
 
 
 class ModelStages:
+    """Making one finds every mistake that it can, and writes nothing."""
+
     def __init__(self, job: Job, model: Model, folder: RunFolder) -> None:
-        self._job, self._settings, self._folder = job, job.settings, folder
-        say(f"Loading {model.name}")
-        transformers.logging.disable_progress_bar()
-        self._model = model._load(job.hardware, job.settings.seed)
-        self._has_adapter = model.adapter is not None
+        self._job, self._settings, self._folder, self._spec = job, job.settings, folder, model
         self._references = list(job.arena.new_dialogue().env.policies())
+        demos = {
+            stage.name: gather_demos(
+                job.settings.demos,
+                stage.course,
+                (stage.algorithm.steps or stage.steps) * stage.algorithm.batch_size,
+            )
+            for stage in job.stages
+            if isinstance(stage.algorithm, Supervised)
+        }
+        self._model = load(model, job)
         self._check_context()
+        self._data = {}
+        for name, each in demos.items():
+            from algos._supervised import tokenise  # TRL is slow to import
+
+            constrained = self._settings.decoding == "constrained"
+            self._data[name] = tokenise(self._model, each, constrained=constrained)
+        self.records = [self._record(stage) for stage in job.stages]
+
+    def _record(self, stage: Stage) -> StageRecord:
+        steps, algorithm = stage.steps, stage.algorithm
+        if isinstance(algorithm, Supervised):
+            turns = (algorithm.epochs or 0) * len(self._data[stage.name])
+            steps = algorithm.steps or ceil(turns / algorithm.batch_size) or steps
+        levels = list(dict.fromkeys(stage.course.curriculum.levels))
+        return StageRecord(name=stage.name, algo=stage.algo, steps=steps, levels=levels)
 
     def run(self, checkpoint: dict[str, Any] | None) -> None:
-        training = self._job.training
         if checkpoint is None:
+            self._evaluate_before()
+        first = checkpoint["stage"] if checkpoint else 0
+        for number, stage in list(enumerate(self._job.stages))[first:]:
+            self._train(number, checkpoint["trainer"] if checkpoint and number == first else None)
+            last = stage is self._job.stages[-1]
+            if last:
+                self._save()
+            name = "trained" if last else f"after_{stage.name}"
+            self._evaluate(name, self._steps_before(number + 1))
+
+    def _evaluate_before(self) -> None:
+        job, folder, every = self._job, self._folder, self._settings.eval.every
+        for name in self._references:
+            folder.add_episodes(evaluate(job, name, ReferencePlayer(name)))
+        with self._model.network.disable_adapter() if self._spec.adapter else nullcontext():
+            self._evaluate("untrained")
+        if self._spec.adapter:
+            self._evaluate("initial" if job.stages else "trained")
+        if every and every <= self._steps_before(len(job.stages)):
             for name in self._references:
-                self._folder.add_episodes(evaluate(self._job, name, ReferencePlayer(name), "final"))
-            with self._model.network.disable_adapter():
-                self._evaluate("untrained")
-            if self._has_adapter:
-                self._evaluate("initial" if training else "trained")
-        if training:
-            self._train(training, checkpoint)
-            # Not "auto", which would ask the hub whether the vocabulary has changed.
-            adapter = self._folder.path / "adapter"
-            self._model.network.save_pretrained(adapter, save_embedding_layers=False)
-            self._evaluate("trained", self._settings.train.steps)
+                folder.add_episodes(validate(job, name, ReferencePlayer(name)))
+            self._validate(0)
 
-    def _train(self, training: Training, checkpoint: dict[str, Any] | None) -> None:
-        job, folder, train = self._job, self._folder, self._settings.train
-        trainer = _Trainer(
-            training.algorithm,
-            self._model,
-            job.arena,
-            training.curriculum,
-            training.rollout,
-            self._decoding(train.temperature, train.top_p),
-            seed=self._settings.seed,
-            steps=train.steps,
-        )
-        every = self._settings.eval.every
-        if checkpoint:
-            trainer.load_state_dict(checkpoint)
-            say(f"Resuming after step {trainer.steps_done}")
+    def _train(self, number: int, saved: dict[str, Any] | None) -> None:
+        folder, every, record = self._folder, self._settings.eval.every, self.records[number]
+        trainer, before = self._trainer(number), self._steps_before(number)
+
+        def save() -> None:
+            state = {"stage": number, "trainer": trainer.state_dict()}
+            folder.save_checkpoint(before + trainer.steps_done, state)
+
+        if saved:
+            trainer.load_state_dict(saved)
+            say(f"Resuming after step {before + trainer.steps_done}")
         else:
-            if every and every <= train.steps:
-                for name in self._references:
-                    folder.add_episodes(evaluate(job, name, ReferencePlayer(name), "periodic"))
-                self._validate(0)
-            folder.save_checkpoint(trainer.state_dict())
-
+            save()
+        title = "Training" if len(self.records) == 1 else f"Training {record.name}"
         validation = ""
+
+        def after_step(figures: dict[str, float]) -> None:
+            nonlocal validation
+            step = before + trainer.steps_done
+            row = {"step": step, "stage": number, **figures}
+            if every and step % every == 0:
+                row["validation_score"] = self._validate(step)
+                validation = f"  validation {row['validation_score']:.3f}"
+            folder.add_metrics(row)
+            for name in row.keys() - {"step"} if tensorboard else ():
+                tensorboard.add_scalar(name, row[name], step)
+            if step % self._settings.train.save_every == 0 or trainer.steps_done == record.steps:
+                save()
+            shown = next((f"{key} {row[key]:+.3f}" for key in ("reward", "loss") if key in row), "")
+            advance(trainer.steps_done, shown + validation)
+
         with (
-            progress_bar("Training", train.steps, trainer.steps_done) as advance,
-            self._tensorboard(trainer.steps_done) as tensorboard,
+            progress_bar(title, record.steps, trainer.steps_done) as advance,
+            self._tensorboard(before + trainer.steps_done) as tensorboard,
         ):
-            for step in range(trainer.steps_done + 1, train.steps + 1):
-                row = trainer.step()
-                if every and step % every == 0:
-                    row["validation_score"] = self._validate(step)
-                    validation = f"  validation {row['validation_score']:.3f}"
-                folder.add_metrics(row)
-                if tensorboard:
-                    for name in row.keys() - {"step"}:
-                        tensorboard.add_scalar(name, row[name], step)
-                if step % train.save_every == 0 or step == train.steps:
-                    folder.save_checkpoint(trainer.state_dict())
-                advance(step, f"reward {row['reward']:+.3f}{validation}")
+            trainer.run(after_step)
+
+    def _trainer(self, number: int) -> "ReinforcementTrainer | SupervisedTrainer":
+        stage, steps, train = (
+            self._job.stages[number],
+            self.records[number].steps,
+            self._settings.train,
+        )
+        if isinstance(stage.algorithm, Supervised):
+            from algos._supervised import SupervisedTrainer
+
+            data, seed = self._data[stage.name], self._settings.seed
+            return SupervisedTrainer(stage.algorithm, self._model, data, seed=seed, steps=steps)
+        return ReinforcementTrainer(
+            stage.algorithm,
+            self._model,
+            stage.course,
+            stage.rollout,
+            self._decoding(train.temperature, train.top_p),
+            steps=steps,
+            steps_before=self._steps_before(number),
+        )
+
+    def _steps_before(self, number: int) -> int:
+        return sum(record.steps for record in self.records[:number])
+
+    def _save(self) -> None:
+        network, path = self._model.network, self._folder.path
+        if self._spec.full_finetune:
+            network.save_pretrained(path / "model")
+            self._model.chat.tokenizer.save_pretrained(path / "model")
+        else:  # not "auto", which would ask the hub whether the vocabulary has changed
+            network.save_pretrained(path / "adapter", save_embedding_layers=False)
 
     @contextmanager
-    def _tensorboard(self, steps_done: int) -> Iterator[SummaryWriter | None]:
+    def _tensorboard(self, steps_done: int) -> Iterator[Any]:
         if not self._settings.logger.tensorboard:
             yield None
             return
@@ -95,21 +163,26 @@ class ModelStages:
             yield writer
 
     def _evaluate(self, policy: str, step: int = 0) -> None:
-        with progress_bar(f"Evaluating {policy}", self._settings.eval.episodes) as advance:
-            episodes = evaluate(self._job, policy, self._player(), "final", step, advance)
-        self._folder.add_episodes(episodes)
+        job, player = self._job, self._player()
+        count = self._settings.eval.episodes * len(job.levels)
+        with progress_bar(f"Evaluating {policy}", count) as advance:
+            episodes = evaluate(job, policy, player, step, advance)
+            self._folder.add_episodes(episodes + probe(job, policy, player, step))
 
     def _validate(self, step: int) -> float:
-        episodes = evaluate(self._job, "trained", self._player(), "periodic", step)
+        episodes = validate(self._job, "trained", self._player(), step)
         self._folder.add_episodes(episodes)
         return fmean(episode.score for episode in episodes)
 
     def _check_context(self) -> None:
-        """Find prompts that are too long now, on a random episode, rather than hours in."""
-        game, player = self._job.arena.start(held_out_tasks(self._job, "final")[0]), self._player()
-        while game.ending is None:
-            player.prompt(game)
-            game.play(ReferencePlayer("random").reply([game], [len(game.turns)])[0])
+        """Find prompts that are too long now, on random episodes, rather than hours in."""
+        job, player = self._job, self._player()
+        trained = [level for stage in job.stages for level in stage.course.curriculum.levels]
+        for level in dict.fromkeys([*job.levels, *trained]):
+            game = job.arena.start(Task(level, 0))
+            while game.ending is None:
+                player.prompt(game)
+                game.play(ReferencePlayer("random").reply([game], [len(game.turns)])[0])
 
     def _player(self) -> ModelPlayer:
         decoding = self._decoding(self._settings.eval.temperature)

@@ -8,11 +8,14 @@ from scipy import stats
 from scrimmage._records import Difference, Estimate
 
 _ROUNDING = 1e-12  # differences this small are sums taken in another order
+_AMPLE_PAIRS = 30
 
 
 def estimate(values: Sequence[float]) -> Estimate:
     """The mean with its t interval."""
     mean, n = float(np.mean(values)), len(values)
+    if n == 1:  # it says nothing of the spread, so the interval is a score's whole range
+        return Estimate(mean=mean, ci95=(mean - 1, mean + 1), n=n)
     reach = float(stats.t.ppf(0.975, n - 1) * np.std(values, ddof=1) / np.sqrt(n))
     return Estimate(mean=mean, ci95=(mean - reach, mean + reach), n=n)
 
@@ -22,10 +25,19 @@ def compare(first: Sequence[float], second: Sequence[float]) -> Difference:
     gaps = np.subtract(first, second)
     gaps[np.abs(gaps) < _ROUNDING] = 0.0
     mean = float(gaps.mean())
-    if np.ptp(gaps) < _ROUNDING:
+    if len(gaps) == 1:
+        interval, p, d = estimate(gaps.tolist()).ci95, 1.0, None
+    elif np.ptp(gaps) < _ROUNDING:
         interval, p, d = (mean, mean), float(mean == 0), 0.0 if mean == 0 else None
     else:
-        resampled = stats.bootstrap((gaps,), np.mean, method="percentile", batch=500, rng=0)
+        resampled = stats.bootstrap(
+            (gaps,),
+            np.mean,
+            confidence_level=_confidence(len(gaps)),
+            method="percentile",
+            batch=500,
+            rng=0,
+        )
         interval = tuple(resampled.confidence_interval)
         p, d = stats.ttest_1samp(gaps, 0).pvalue, mean / gaps.std(ddof=1)
     return Difference(
@@ -39,6 +51,14 @@ def compare(first: Sequence[float], second: Sequence[float]) -> Difference:
         win_rate=float(np.mean(gaps > 0)),
         tie_rate=float(np.mean(gaps == 0)),
     )
+
+
+def _confidence(n: int) -> float:
+    """A small sample's percentile interval is too narrow, by about as much as z is below t."""
+    if n >= _AMPLE_PAIRS:
+        return 0.95
+    reach = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1)
+    return min(0.9999, float(1 - 2 * stats.norm.sf(reach)))
 
 
 def trend(steps: Sequence[float], values: Sequence[float]) -> tuple[float, float, float]:

@@ -6,11 +6,16 @@ loss:
   _target_: algos.losses.ClippedSurrogate
   clip_low: 0.2
   clip_high: 0.2
-  average_over: sequences
+  average_over: sequences # tokens, or a constant length
   kl_weight: 0.01
   entropy_weight: 0.5
   entropy_over: listed # choices that the grammar lists; `all` takes in free text
+standardise_batch: false
+critic: null
+group_filter: null
+overlong: null
 epochs: 1
+mini_batches: 1
 learning_rate: 3e-4
 schedule: linear
-warmup_steps: 3
+warmup_share: 0.03

@@ -1,4 +1,4 @@
-# The cpu settings, on a CUDA GPU if there is one.
+# Replaced, when the job starts, by the tier nearest to the machine that runs it.
 defaults: [cpu, _self_]
 
-device: auto
+name: auto

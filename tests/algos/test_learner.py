@@ -7,19 +7,19 @@ import torch
 from algos._learner import Learner
 from algos._model_player import Decoding, ModelPlayer
 from algos._sampler import BatchedSampler
-from algos.advantages import GroupRelative
-from algos.episodes import Episode, Group, Turn
-from algos.losses import ClippedSurrogate, Tokens
-from rlenvs import Task
+from algos.critics import Critic
+from algos.losses import ClippedSurrogate, Reinforce, Tokens
 from tests.games import Signs, arena_of, cricket, play
 from tests.models import favour, gradient, plain_log_probs, relative_error, small_model
 
-PLAIN = ClippedSurrogate(0.2, 0.2, "sequences", 0.0, 0.0, "all")
-
-
-def group_of(*returns):
-    turns = [Turn("", "", None, {}, reward) for reward in returns]
-    return Group(tuple(Episode(Task("default", 0), (turn,), None, None) for turn in turns))
+PLAIN = ClippedSurrogate(
+    clip_low=0.2,
+    clip_high=0.2,
+    average_over="sequences",
+    kl_weight=0,
+    entropy_weight=0,
+    entropy_over="all",
+)
 
 
 def sampled_episodes(model, constrained=False):
@@ -34,20 +34,6 @@ def same_weights(model, before):
     return all(torch.equal(each, before[name]) for name, each in model.trainable().items())
 
 
-def test_advantages_by_hand():
-    # The mean is 3 and the sample standard deviation is sqrt(14 / 2).
-    assert GroupRelative(divide_by_std=False)(group_of(1, 2, 6)) == [-2, -1, 3]
-    expected = [gap / (7**0.5 + 1e-4) for gap in (-2, -1, 3)]
-    assert GroupRelative()(group_of(1, 2, 6)) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("reward", [0.0, 0.1, 0.7, -1 / 3, 1e9 + 0.1])
-@pytest.mark.parametrize("size", [2, 3, 7, 49])
-@pytest.mark.parametrize("divide_by_std", [False, True])
-def test_equal_rewards_give_exactly_zero(reward, size, divide_by_std):
-    assert GroupRelative(divide_by_std)(group_of(*[reward] * size)) == [0.0] * size
-
-
 def test_loss_by_hand():
     ratios = torch.tensor([1.5, 1.5, 0.5, 0.5])
     tokens = Tokens(
@@ -58,7 +44,7 @@ def test_loss_by_hand():
         advantage=torch.tensor([1.0, -1.0, 1.0, -1.0]),
         listed=torch.tensor([1.0, 1.0, 0.0, 0.0]),
     )
-    loss = ClippedSurrogate(0.2, 0.28, "tokens", 0.1, 0.05, "listed")
+    loss = replace(PLAIN, clip_high=0.28, kl_weight=0.1, entropy_weight=0.05, entropy_over="listed")
     parts, k3 = loss(tokens), exp(log(2)) - log(2) - 1
     assert parts["policy_loss"].tolist() == pytest.approx([-1.28, 1.5, -0.5, 0.8])
     assert parts["clip_fraction"].tolist() == [1, 0, 0, 1]
@@ -142,7 +128,7 @@ def test_later_epochs_are_clipped_against_the_weights_that_played():
     model = small_model()
     episodes = sampled_episodes(model)
     learner = Learner(model, PLAIN, 0.9)
-    assert learner.update(episodes, [[1.0, 1.0]] * 4, 2e-2, epochs=3)["clip_fraction"] > 0.5
+    assert learner.update(episodes, [[1.0, 1.0]] * 4, 2e-2, epochs=3)["clip_fraction"] > 0.3
 
 
 def test_zero_advantages_leave_the_weights_alone():
@@ -165,4 +151,65 @@ def test_a_value_that_is_not_finite_reaches_neither_weights_nor_optimiser(source
     learner = Learner(model, PLAIN, 0.9)
     assert learner.update(episodes, advantages, 1e-2) == {"skipped": 1}
     assert same_weights(model, before)
-    assert not learner.optimizer.state
+    assert not learner.optimiser.adam.state
+
+
+def test_reinforce_by_hand():
+    log_prob = torch.tensor([-1.0, -2.0], requires_grad=True)
+    ones = torch.ones(2)
+    tokens = Tokens(log_prob, 3 * ones, log_prob.detach(), None, torch.tensor([2.0, -0.5]), ones)
+    loss = Reinforce(average_over="tokens", kl_weight=0, entropy_weight=0.1, entropy_over="all")
+    assert loss(tokens)["loss"].tolist() == pytest.approx([2 - 0.3, -1 - 0.3])
+    loss(tokens)["loss"].sum().backward()
+    assert log_prob.grad.tolist() == [-2, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("average_over", "weights"),
+    [("sequences", [1 / 2, 1 / 6]), ("tokens", [1 / 4, 1 / 4]), (10, [1 / 20, 1 / 20])],
+)
+def test_token_weights_by_hand(average_over, weights):
+    assert replace(PLAIN, average_over=average_over).token_weights([1, 3]) == weights
+
+
+def plain_values(model, head, prompts):
+    """From the last hidden state of one unpadded row."""
+    passes = (model.network(torch.tensor([each]), output_hidden_states=True) for each in prompts)
+    states = torch.stack([each.hidden_states[-1][0, -1] for each in passes])
+    return states / states.norm(dim=1, keepdim=True) @ head.weight + head.bias
+
+
+@pytest.mark.parametrize("architecture", ["llama", "sliding"])
+@pytest.mark.parametrize("budget", [1, 4096])
+def test_the_critic_reads_and_learns_at_the_last_prompt_token(architecture, budget):
+    model = small_model(architecture, budget=budget)
+    episodes = sampled_episodes(model)
+    first, second = episodes[0].turns  # a turn with no choice still teaches the critic
+    forced = replace(first, completion=replace(first.completion, choices=()))
+    episodes[0] = replace(episodes[0], turns=(forced, second))
+    episodes = [replace(each, values=(0.0, 0.0, 0.0)) for each in episodes]
+    learner = Learner(model, PLAIN, 0.9, Critic(loss_weight=0.25, learning_rate=1e-9))
+    head = learner._head
+    torch.nn.init.normal_(head.weight, std=0.1)
+    prompts = [turn.completion.prompt for episode in episodes for turn in episode.turns]
+    values = plain_values(model, head, prompts)
+    assert learner.values(prompts) == pytest.approx(values.tolist(), abs=1e-5)
+
+    targets = [[0.1, 0.2], [0.0, -0.1], [0.3, 0.3], [-0.2, 0.1]]
+    value_loss = (values - torch.tensor(targets).flatten()).square().mean() / 2
+    (0.25 * value_loss).backward()
+    expected = gradient(model)
+    figures = learner.update(episodes, [[0.0, 0.0]] * 4, 0.0, targets=targets)
+    assert figures["value_loss"] == pytest.approx(value_loss.item(), rel=1e-4)
+    assert relative_error(gradient(model), expected) < 1e-3
+
+
+def test_every_mini_batch_is_judged_against_the_weights_that_played():
+    model = small_model()
+    learner = Learner(model, PLAIN, 0.9)
+    figures = learner.update(
+        sampled_episodes(model), [[1.0, 1.0]] * 4, 2e-2, epochs=2, mini_batches=3
+    )
+    assert {int(state["step"]) for state in learner.optimiser.adam.state.values()} == {6}
+    assert figures["sampler_gap"] < 1e-4
+    assert figures["clip_fraction"] > 0

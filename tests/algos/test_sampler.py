@@ -98,7 +98,7 @@ def test_a_call_in_thinking_that_the_prompt_opened_is_not_played(template, fault
 
     class Musing:
         def sample(self, requests):
-            return [Completion(each.prompt, tuple(musing), (), False) for each in requests]
+            return [Completion(each.prompt, tuple(musing), (), False, 40) for each in requests]
 
     (episode,) = play(
         arena_of(Signs), ModelPlayer(model, Musing(), Decoding(False, 1.0)), "default", 1

@@ -32,7 +32,7 @@ def overlapping_completions():
         narrow = (sum(1 << token for token in {*tokens, 5, 6})).to_bytes(64, "little")
         chosen = [at for at in range(len(tokens)) if at != 1]
         choices = [Choice(at, 0.0, narrow if at % 2 else None, False) for at in chosen]
-        return Completion(prompt, tokens, tuple(choices), True)
+        return Completion(prompt, tokens, tuple(choices), True, len(tokens))
 
     opening, completions = words(10), []
     for _ in range(3):
@@ -63,7 +63,7 @@ def test_any_budget_gives_the_log_probs_and_gradient_of_plain_rows(architecture,
         model = small_model(architecture, attention=attention, budget=budget)
         seen = []
         for batch in MicroBatches(model, completions):
-            log_prob, entropy = batch.score(model, temperature)
+            log_prob, entropy, _ = batch.score(model, temperature)
             for found, plain in ((log_prob, expected), (entropy, entropies)):
                 wanted = torch.cat([plain[i] for i in batch.members])
                 torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)

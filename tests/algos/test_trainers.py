@@ -4,48 +4,107 @@ from math import nan
 from statistics import fmean
 
 import pytest
+from hydra import compose, initialize_config_module
+from hydra.utils import instantiate
 
+from algos._course import Course
 from algos._model_player import Decoding, ModelPlayer
+from algos._reinforcement import ReinforcementTrainer
 from algos._sampler import BatchedSampler
-from algos.advantages import GroupRelative
 from algos.curricula import OneLevel
-from algos.losses import ClippedSurrogate
 from algos.rollouts import Branches, Episodes
-from algos.trainers import PolicyGradient, _Trainer
 from tests.games import Signs, arena_of, play
 from tests.models import small_model
 
-LOSS = ClippedSurrogate(0.2, 0.2, "sequences", 0.0, 0.3, "listed")
-GRPO = PolicyGradient(GroupRelative(), LOSS, 1, 1e-2, "linear", 0)
-ARENA = arena_of(partial(Signs, rounds=2), {"point": 1.0})
+RL = ["grpo", "dapo", "ppo", "reinforce", "rloo", "dr_grpo", "gigpo"]
+STEPS = 30
+# Two signs to copy, with nothing paid until the end. The best score is 1, and guessing gets 0.5.
+DELAYED = arena_of(partial(Signs, rounds=2), {"score": 1.0})
 
 
-def trainer_for(model, algorithm=GRPO, rollout=None, steps=60):
-    parts = (ARENA, OneLevel("default"), rollout or Branches(8, 8), Decoding(True, 1.0))
-    return _Trainer(algorithm, model, *parts, seed=0, steps=steps)
+def shipped(name, *overrides):
+    with initialize_config_module("conf", version_base="1.3"):
+        config = compose("config", [f"algo={name}", "algo.learning_rate=1e-2", *overrides])
+    return instantiate(config.algo, _convert_="all")
 
 
-def score_after_training(algorithm, rollout):
-    model = small_model(fresh=True)
-    trainer = trainer_for(model, algorithm, rollout)
-    for _ in range(60):
-        trainer.step()
+def trainer_for(model, algorithm, rollout=None, arena=DELAYED):
+    parts = (Course(arena, OneLevel("default"), 0), rollout or Episodes(4, 8), Decoding(True, 1.0))
+    return ReinforcementTrainer(algorithm, model, *parts, steps=STEPS)
+
+
+def score_after_training(algorithm, rollout=None, arena=DELAYED, sign=1):
+    model = small_model(fresh=True, initializer_range=0.1)  # undecided at first
+    trainer = trainer_for(model, algorithm, rollout, arena)
+    update = trainer._learner.update
+    trainer._learner.update = lambda episodes, advantages, *rest, **options: update(
+        episodes, [[sign * each for each in turns] for turns in advantages], *rest, **options
+    )
+    trainer.run(lambda _: None)
     player = ModelPlayer(model, BatchedSampler(model), Decoding(True, 0.0))
-    return fmean(episode.score for episode in play(ARENA, player, "default", 20))
+    return fmean(episode.score for episode in play(DELAYED, player, "default", 20))
 
 
-@pytest.mark.parametrize("rollout", [Branches(8, 8), Episodes(4, 8)], ids=["branch", "episode"])
-def test_grpo_learns_an_action_that_depends_on_the_observation(rollout):
-    assert score_after_training(GRPO, rollout) == 1.0
+@pytest.mark.parametrize("name", RL)
+def test_every_algorithm_reaches_the_optimum_and_not_with_its_sign_flipped(name):
+    # Where the advantage is in units of reward, the bonus must suit this task's spread of 0.3.
+    algorithm = shipped(name, *["algo.loss.entropy_weight=0.15"] * (name in ("rloo", "dr_grpo")))
+    assert score_after_training(algorithm) >= 0.95
+    assert score_after_training(algorithm, sign=-1) <= 0.6
 
 
-def test_flipped_advantages_learn_the_worst_policy():
-    flipped = replace(GRPO, advantage=lambda group: [-each for each in GroupRelative()(group)])
-    assert score_after_training(flipped, Branches(8, 8)) == 0.0
+def test_branches_reach_the_optimum_too():
+    arena = arena_of(partial(Signs, rounds=2), {"point": 1.0})
+    assert score_after_training(shipped("grpo"), Branches(8, 8), arena) == 1
+
+
+def test_the_critic_learns_the_value_and_only_a_cut_is_bootstrapped():
+    paid_each_turn = arena_of(partial(Signs, rounds=3), {"validity": 0.2}, limit=2)
+    ppo = shipped("ppo", "algo.advantage.gamma=0.5", "algo.critic.learning_rate=2e-2")
+    ppo = replace(ppo, learning_rate=1e-6)
+    # Cut after a turn, V = 0.2 + 0.5 V. At the environment's own limit, the last turn is worth 0.2.
+    for cut, arena, value in ((1, paid_each_turn, 0.4), (None, paid_each_turn, 0.25)):
+        trainer = trainer_for(small_model(), ppo, Episodes(8, 1, cut), arena)
+        trainer.run(lambda _: None)
+        (episode,) = trainer._valued(trainer._play(1)[0])[0].episodes
+        assert episode.values[0] == pytest.approx(value, abs=0.04)
+        assert episode.values[-1] == (pytest.approx(value, abs=0.04) if cut else 0)
+
+
+class EvenSeedsCount(Signs):
+    """With an odd seed every episode scores 0."""
+
+    def step(self, action):
+        step = super().step(action)
+        self.score *= self.luck % 2 == 0
+        return step
+
+
+class NothingCounts(Signs):
+    def step(self, action):
+        step = super().step(action)
+        self.score = 0.0
+        return step
+
+
+def test_dapo_refills_the_batch_with_groups_that_differ():
+    dapo = shipped("dapo", "algo.group_filter.max_refills=20")
+    groups, figures = trainer_for(small_model(), dapo, arena=arena_of(EvenSeedsCount))._play(1)
+    assert len({group.episodes[0].task for group in groups}) == figures["groups_kept"] == 4
+    assert all(len({episode.score for episode in group.episodes}) > 1 for group in groups)
+    assert figures["refills"] > 0
+
+
+def test_dapo_gives_up_when_the_refills_run_out():
+    model = small_model()
+    before = model.snapshot()
+    figures = trainer_for(model, shipped("dapo"), Episodes(2, 2), arena_of(NothingCounts)).step()
+    assert (figures["refills"], figures["groups_kept"], figures["tokens/chosen"]) == (3, 0, 0)
+    assert all(each.equal(before[name]) for name, each in model.trainable().items())
 
 
 def test_training_stops_when_it_keeps_going_wrong():
-    broken = replace(GRPO, advantage=lambda group: [[nan] for _ in group.episodes])
+    broken = replace(shipped("grpo"), advantage=lambda group: [nan] * len(group.episodes))
     trainer = trainer_for(small_model(), broken)
     assert [trainer.step()["skipped"] for _ in range(2)] == [1, 1]
     with pytest.raises(FloatingPointError, match="3 steps in a row"):
@@ -61,5 +120,5 @@ def test_training_stops_when_it_keeps_going_wrong():
     ],
 )
 def test_schedules_by_hand(schedule, rates):
-    algorithm = replace(GRPO, learning_rate=1.0, schedule=schedule, warmup_steps=2)
+    algorithm = replace(shipped("grpo"), learning_rate=1.0, schedule=schedule, warmup_share=0.4)
     assert [algorithm._learning_rate_at(step, 5) for step in range(1, 6)] == pytest.approx(rates)

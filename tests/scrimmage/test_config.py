@@ -15,14 +15,56 @@ OPTIONS = sorted(
 
 def job_for(*overrides):
     with initialize_config_module("conf", version_base="1.3"):
-        config = compose("config", list(overrides))
-    return build_job(config, {"env": "cricket", "algo": "grpo"})
+        choices = compose("config", list(overrides), return_hydra_config=True).hydra.runtime.choices
+        return build_job(compose("config", list(overrides)), choices)
 
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_option_of_every_group_builds(option):
-    job = job_for(option)
-    assert job.training.curriculum(1, None) == job.settings.level == "chase"
+    job = job_for(option, *["env=security"] * (option == "rollout=plan"))
+    group, name = option.split("=")
+    assert job.choices[group] == name
+    assert (
+        sum(stage.steps for stage in job.stages if stage.name != "warmup")
+        == job.settings.train.steps
+    )
+    assert job.model.name
+
+
+@pytest.mark.parametrize("preset", [each for each in OPTIONS if each.startswith("experiment=")])
+def test_a_preset_is_free_and_shaped_and_one_override_undoes_that(preset):
+    for extra, expected in (
+        ((), ("free", "shaped")),
+        (("regime=default",), ("constrained", "default")),
+    ):
+        job = job_for(preset, *extra)
+        assert (job.settings.decoding, job.choices["reward"]) == expected
+
+
+def test_a_tier_sets_the_model_unless_the_user_or_a_preset_does():
+    assert job_for("gpu_tier=t4").model.name == "Qwen/Qwen3-0.6B"
+    assert job_for("gpu_tier=t4", "model=tiny").model.name == "tiny-random"
+    for tier, group_size in (("t4", 2), ("a10g", 4)):
+        job = job_for("experiment=sprint_sft_grpo", f"gpu_tier={tier}")
+        assert job.model.name == "Qwen/Qwen2.5-1.5B-Instruct"
+        assert job.stages[-1].rollout.group_size == group_size
+
+
+def test_a_stage_changes_only_what_it_names():
+    stages = "[{algo:sft},{share:3,level:defend,learning_rate:1e-5,reward:shaped},{algo:dapo}]"
+    job = job_for(f"curriculum.stages={stages}", "curriculum=staged", "algo.loss.kl_weight=0.3")
+    sft, own, dapo = job.stages
+    assert [(each.algo, each.steps) for each in job.stages] == [
+        ("sft", 18),
+        ("grpo", 54),
+        ("dapo", 18),
+    ]
+    assert (own.algorithm.learning_rate, own.algorithm.loss.kl_weight) == (1e-5, 0.3)
+    assert (dapo.algorithm.loss.clip_high, dapo.algorithm.loss.kl_weight) == (0.28, 0)
+    assert "coherence" in own.course.arena.composer.averaged
+    assert not dapo.course.arena.composer.averaged
+    assert sft.course.curriculum.levels == ["chase"]
+    assert job.levels == ["chase", "defend"]
 
 
 def test_an_object_built_in_python_has_the_defaults_of_its_yaml():
@@ -36,7 +78,9 @@ def test_an_object_built_in_python_has_the_defaults_of_its_yaml():
         for child in node.values():
             yield from compare(child) if isinstance(child, dict) else ()
 
-    assert {"team", "scale", "reached_by", "divide_by_std"} <= set(compare(job_for().config))
+    assert {"team", "scale", "reached_by", "divide_by_std"} <= set(
+        compare(job_for("gpu_tier=cpu").config)
+    )
 
 
 def test_the_shaped_reward_has_its_stated_proportions():
@@ -62,7 +106,7 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
     ("arguments", "message"),
     [
         ("env=criket", "Unknown env 'criket'. Did you mean 'cricket'?"),
-        ("algo=a2c", "Choose from: grpo"),
+        ("algo=a2c", "Choose from: dapo, dr_grpo"),
         ("reward=shapd", "Choose from: default, shaped"),
         ("algos=grpo", "Unknown setting 'algos'. Did you mean 'algo'?"),
         ("train.stpes=3", "Did you mean 'train.steps'?"),
@@ -97,7 +141,7 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
         ("curriculum.level=chse", "Did you mean 'chase'?"),
         ("algo.learning_rate=1e39", "less than or equal to 1"),
         ("eval.temperature=1e-45", "0 for greedy"),
-        ("mode=trian", "'train', 'eval' or 'play'"),
+        ("mode=trian", "'train', 'eval', 'play'"),
         ("decoding=greedy", "'constrained' or 'free'"),
         ("level=overs_21", "Unknown level 'overs_21'"),
         ("env.tools=some", "env.tools=some"),
@@ -106,6 +150,27 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
         ("eval.benchmark=finals", "Choose from: pitches, pressure"),
         ("mode=eval policy=scriptd", "Did you mean 'scripted'?"),
         ("policy=scripted", "Add mode=eval"),
+        ("algo=ppo rollout=branch", "Use rollout=episode"),
+        ("algo=gigpo rollout=branch", "Use rollout=episode"),
+        ("algo=reinforce +algo.epochs=2", "only for the weights that played"),
+        ("algo=sft algo.epochs=2", "demos.episodes"),
+        ("algo=sft demos.policy=expert", "no policy 'expert'"),
+        ("algo=sft demos.file=absent.jsonl", "Cannot read the demonstrations"),
+        ("demos.file=absent.jsonl", "read only by SFT"),
+        ("rollout=plan", "cannot be played as one plan"),
+        ("curriculum=mixture curriculum.weights=[1,2]", "one weight each"),
+        ("curriculum=interleave curriculum.levels=[chase,defned]", "Did you mean 'defend'?"),
+        ("curriculum=adaptive rollout.reached_by=scripted", "reached_by=model"),
+        ("curriculum=staged train.steps=1", "no step"),
+        ("curriculum=staged curriculum.stages=[{algo:gpro}]", "Did you mean 'grpo'?"),
+        (
+            "curriculum=staged curriculum.stages=[{lr:1}]",
+            "Unknown setting 'curriculum.stages.0.lr'",
+        ),
+        ("curriculum=staged curriculum.stages=[{name:a},{name:a}]", "same name"),
+        ("eval.levels=[chase,overs_0]", "overs_0"),
+        ("model.full_finetune=true gpu_tier.quantisation=nf4", "Quantised weights"),
+        ("experiment=security_continuation model=tiny", "model.adapter=outputs/RUN/adapter"),
         ("model.thinking=true", "decoding=free"),
         ("model.name=nobody/no-such-model", "Cannot load the model 'nobody/no-such-model'"),
         ("model.name=/no/such/folder", "Cannot load the model '/no/such/folder'"),
@@ -114,7 +179,9 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
         ("model=tiny level=overs_10 wrappers.history.turns=null env.tools=all", "outgrow"),
     ],
 )
-def test_a_mistake_gets_a_short_message_before_any_work(launch, tmp_path, arguments, message):
+def test_a_mistake_gets_a_short_message_before_any_work(
+    launch, offline, tmp_path, arguments, message
+):
     code, _, err = launch(*arguments.split())
     assert code == 2
     assert message in err

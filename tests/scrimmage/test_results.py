@@ -90,6 +90,7 @@ def test_the_verdict_follows_the_paired_interval(trained, verdict):
         (lambda step: HEALTHY | {"skipped": 1}, "12 steps were skipped"),
         (lambda step: HEALTHY | {"sampler_gap": 0.5}, "differed by up to 0.5"),
         (lambda step: HEALTHY | {"tokens/chosen": 0}, "never had a choice"),
+        (lambda step: HEALTHY | {"tokens/chosen": 0, "groups_kept": 0}, "dropped nearly every"),
         (lambda step: {"reward": 0.0}, "No training episode reached its end"),
     ],
 )
@@ -99,11 +100,31 @@ def test_a_run_that_cannot_learn_is_told_why(row, warning):
     assert [warning in each for each in warnings] == ([True] if warning else [])
 
 
-def test_few_episodes_get_a_warning():
-    (warning,) = conclude(
-        RUN, episodes_scoring(untrained=NOISE[:12], trained=NOISE[:12]), []
-    ).warnings
-    assert "too narrow" in warning
+def test_the_interval_covers_at_its_stated_rate_with_few_pairs():
+    samples = np.random.default_rng(0).normal(size=(400, 10))
+    intervals = [compare(sample, np.zeros(10)).ci95 for sample in samples]
+    assert np.mean([low < 0 < high for low, high in intervals]) > 0.925  # unwidened, about 0.90
+
+
+def test_episodes_of_one_cluster_count_as_one():
+    episodes = episodes_scoring(trained=[1, 1, 1, 0, 0, 0.6], untrained=[0] * 6)
+    for episode in episodes:
+        episode.cluster = "aaabbc"[episode.seed]
+    summary = conclude(RUN, episodes, [])
+    assert summary.scores["trained"].ci95 == estimate([1, 0, 0.6]).ci95
+    assert summary.paired["trained_vs_untrained"].n == 3
+
+
+def test_levels_and_probes_are_reported_apart():
+    episodes = episodes_scoring(trained=[1, 0.8, 0.2, 0], untrained=[0] * 4)
+    for episode in episodes:
+        episode.level = "easy" if episode.seed < 2 else "hard"
+    asked = {"purpose": "probe", "suite": "quiz", "metrics": {"chance": 0.25}, "score": 0.5}
+    summary = conclude(RUN, episodes + [each.model_copy(update=asked) for each in episodes], [])
+    lifts = {k: v.paired["trained_vs_untrained"].mean for k, v in summary.by_level.items()}
+    assert lifts == pytest.approx({"easy": 0.9, "hard": 0.1})
+    assert summary.scores["trained"].n == 4
+    assert summary.probes["quiz"].paired["trained_vs_chance"].mean == 0.25
 
 
 def test_the_report_needs_no_other_file_and_text_stays_text():
@@ -120,7 +141,7 @@ def test_the_report_needs_no_other_file_and_text_stays_text():
         def handle_data(self, data):
             texts.append(data)
 
-    Reader().feed(render_report(summary, episodes, rows, {"name": hostile}))
+    Reader().feed(render_report(summary, episodes, rows, {"name": hostile}, {hostile: ["*"]}))
     assert not {"script", "link", "a", "iframe"} & {tag for tag, _ in tags}
     sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
     assert sources

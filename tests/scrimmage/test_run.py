@@ -14,36 +14,10 @@ from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from algos import _tiny
-from algos.trainers import _Trainer
+from algos._reinforcement import ReinforcementTrainer
+from tests.runs import QUICK, WEIGHTS, assert_same_result, read_lines, summary_of
 
 LAUNCH = Path(__file__).parents[2] / "launch.py"
-WEIGHTS = "adapter/adapter_model.safetensors"
-QUICK = (
-    "model=tiny",
-    "train.steps=4",
-    "eval.episodes=3",
-    "eval.every=2",
-    "eval.validation_episodes=2",
-)
-
-
-def read_lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def without_timings(rows):
-    return [{key: row[key] for key in row if not key.startswith("seconds/")} for row in rows]
-
-
-def summary_of(folder):
-    return json.loads((folder / "summary.json").read_text())
-
-
-def assert_same_result(first, second):
-    for name in (WEIGHTS, "summary.json", "episodes.jsonl"):
-        assert (first / name).read_bytes() == (second / name).read_bytes(), name
-    metrics = [without_timings(read_lines(each / "metrics.jsonl")) for each in (first, second)]
-    assert metrics[0] == metrics[1]
 
 
 def in_another_process(folder, *arguments, hash_seed="1"):
@@ -66,10 +40,7 @@ def finished(tmp_path_factory):
 def test_a_run_folder_holds_what_is_promised(finished):
     summary, episodes = summary_of(finished), read_lines(finished / "episodes.jsonl")
     facts = {"format": 1, "status": "finished", "env": "cricket", "algo": "grpo", "seed": 0}
-    assert (
-        summary.items()
-        >= (facts | {"steps": 4, "level": "chase", "train_levels": ["chase"]}).items()
-    )
+    assert summary.items() >= (facts | {"steps": 4, "level": "chase", "gpu_tier": "cpu"}).items()
     subject, *others = ["trained", "untrained", "random", "constant", "scripted", "oracle"]
     assert list(summary["scores"]) == [subject, *others]
     assert list(summary["paired"]) == [f"trained_vs_{other}" for other in others]
@@ -121,7 +92,7 @@ def test_another_seed_gives_another_result_on_the_same_test_tasks(finished, laun
 def test_a_stopped_run_resumes_to_the_same_result(
     finished, launch, tmp_path, monkeypatch, steps_done, trouble, status
 ):
-    step = _Trainer.step
+    step = ReinforcementTrainer.step
 
     def step_until_trouble(trainer):
         if trainer.steps_done == steps_done:
@@ -129,7 +100,7 @@ def test_a_stopped_run_resumes_to_the_same_result(
         return step(trainer)
 
     with monkeypatch.context() as patch, suppress(MemoryError):
-        patch.setattr(_Trainer, "step", step_until_trouble)
+        patch.setattr(ReinforcementTrainer, "step", step_until_trouble)
         assert "To resume" in launch(*QUICK, "train.save_every=2").out
     assert summary_of(tmp_path / "run")["status"] == status
     assert f"Resuming after step {steps_done // 2 * 2}" in launch(*QUICK).out
@@ -171,7 +142,7 @@ def test_training_goes_on_from_an_adapter_with_its_own_rank(finished, launch, tm
     assert {min(each.shape) for each in load_file(folder / WEIGHTS).values()} == {16}
 
 
-def test_an_adapter_from_another_model_is_refused(finished, launch):
+def test_an_adapter_from_another_model_is_refused(finished, launch, offline):
     refusal = launch("mode=eval", f"model.adapter={finished / 'adapter'}")
     assert "Set model.name=tiny-random" in refusal.err
 
@@ -213,7 +184,7 @@ def test_nothing_plays_for_a_model_that_cannot_write_a_call(launch, tmp_path):
         "rollout=episode wrappers.history.turns=2 algo.epochs=2 logger=none",
         "rollout=episode env.tools=all reward=shaped level=overs_1 wrappers.limit.turns=4",
         "rollout.continuations=2 rollout.reached_by=random rollout.groups=2 reward=shaped",
-        "curriculum=none gpu_tier=cpu model.attention=eager train.top_p=0.9 eval.temperature=0.7",
+        "curriculum=none model.attention=eager train.top_p=0.9 eval.temperature=0.7",
     ],
 )
 def test_options_combine(launch, tmp_path, arguments):

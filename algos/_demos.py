@@ -1,0 +1,170 @@
+"""Demonstrations: a reference policy's play, or a user's file."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from algos._course import Course, record
+from algos._game import ReferencePlayer
+from algos.curricula import Progress
+from rlenvs import UsageError
+from rlenvs._chance import derive_seed
+from rlenvs.wrappers import Message
+
+_MAX_MEGABYTES = 500
+_SHAPES = 'A row needs "messages", or "prompt" with "completion" or "action".'
+_SPACE = re.compile(r"\s*")
+
+
+class Demo(NamedTuple):
+    prompt: list[Message]
+    reply: str
+    source: str  # for naming it in a message
+
+    def as_row(self) -> str:
+        completion = [{"role": "assistant", "content": self.reply}]
+        return json.dumps({"prompt": self.prompt, "completion": completion}, ensure_ascii=False)
+
+
+def demonstrate(course: Course, policy: str, episodes: int | None = None) -> Iterator[Demo]:
+    """Every turn of the policy's episodes, on training seeds."""
+    progress, player = Progress(), ReferencePlayer(policy)
+    for task in islice(course.tasks(progress, step=0), episodes):
+        game = course.arena.start(task)
+        while game.ending is None:
+            (reply,) = player.reply([game], [derive_seed("demo", task.seed, len(game.turns))])
+            yield Demo(game.dialogue.messages(), reply.text, f"A turn of {policy} on {task.level}")
+            game.play(reply)
+        record(progress, [game.episode()])
+
+
+def read_demos(path: Path, system: str) -> list[Demo]:
+    """From JSON or JSON Lines. A row with no system message is given `system`."""
+    demos = []
+    for line, value in _rows(path):
+        source = f"{path}, line {line}"
+        try:
+            turns = _Row.model_validate(value).turns(system)
+        except ValidationError as error:
+            problem = error.errors()[-1]
+            if not problem["loc"]:
+                raise UsageError(f"{source}: this is not a JSON object. {_SHAPES}") from error
+            where = ".".join(map(str, problem["loc"]))
+            raise UsageError(f"{source}: {where}: {problem['msg']}.") from error
+        except ValueError as error:
+            raise UsageError(f"{source}: {error}") from error
+        demos += [Demo(prompt, reply, source) for prompt, reply in turns]
+    if not demos:
+        raise UsageError(f"{path} has no rows. {_SHAPES}")
+    return demos
+
+
+def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each value, or each item of a list, with the line on which it begins."""
+    text = _read_text(path)
+    position, line, counted, in_list = 0, 1, 0, False
+    while (position := _after_space(text, position)) < len(text):
+        if text[position] in (",]" if in_list else "["):
+            in_list, position = text[position] != "]", position + 1
+            continue
+        line, counted = line + text.count("\n", counted, position), position
+        try:
+            value, position = json.JSONDecoder().raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", "too large a value")
+            raise UsageError(f"{path}, line {line}: this row is not JSON ({reason}).") from error
+        yield line, value
+    if in_list:
+        raise UsageError(f"{path} ends after line {line}, before its list is closed.")
+
+
+def _after_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > _MAX_MEGABYTES * 10**6:
+            raise UsageError(f"{path} is over the limit of {_MAX_MEGABYTES} MB.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read the demonstrations {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
+
+
+def _joined(content: Any) -> Any:
+    """Chat APIs also give content as a list of text parts."""
+    if isinstance(content, list) and all(
+        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+    ):
+        return "".join(part["text"] for part in content)
+    return content
+
+
+def _spoken_by(role: str) -> BeforeValidator:
+    return BeforeValidator(
+        lambda said: [{"role": role, "content": said}] if isinstance(said, str) else said
+    )
+
+
+class _Said(BaseModel):
+    role: Literal["system", "user", "assistant"]
+    content: Annotated[str, BeforeValidator(_joined)]
+    tool_calls: list[Any] | None = None
+
+
+class _Row(BaseModel):
+    messages: list[_Said] | None = None
+    prompt: Annotated[list[_Said] | None, _spoken_by("user")] = None
+    completion: Annotated[list[_Said] | None, _spoken_by("assistant")] = None
+    action: Any = None
+    system: str | None = None
+
+    def turns(self, system: str) -> list[tuple[list[Message], str]]:
+        """Each reply to train on, with all that was said before it."""
+        given, taught = self._conversation()
+        if any(each.tool_calls for each in (*given, *taught)):
+            raise ValueError('"tool_calls" are not read. Put the call in "content", as JSON.')
+        said: list[Message] = [{"role": m.role, "content": m.content} for m in (*given, *taught)]
+        if not said or said[0]["role"] != "system":
+            said.insert(0, {"role": "system", "content": self.system or system})
+        json.dumps(said, ensure_ascii=False).encode()  # refuses half of a surrogate pair
+        replies = [
+            at
+            for at in range(len(said) - len(taught), len(said))
+            if said[at]["role"] == "assistant"
+        ]
+        if not replies or not all(said[at]["content"].strip() for at in replies):
+            raise ValueError("the assistant's reply is missing or empty.")
+        if not any(each["role"] == "user" for each in said[: replies[0]]):
+            raise ValueError("there is no user message before the reply.")
+        return [(said[:at], said[at]["content"]) for at in replies]
+
+    def _conversation(self) -> tuple[Sequence[_Said], Sequence[_Said]]:
+        """What is only context, and what holds the replies to learn."""
+        if self.messages is not None:
+            return [], self.messages
+        if self.prompt is None or (self.completion is None and self.action is None):
+            raise ValueError(_SHAPES)
+        if self.completion is not None:
+            return self.prompt, self.completion
+        return self.prompt, [_Said(role="assistant", content=_written(self.action))]
+
+
+def _written(action: Any) -> str:
+    """As constrained decoding writes it: compact, with the tool first."""
+    if isinstance(action, str):
+        return action
+    if isinstance(action, list):
+        return f"[{','.join(map(_written, action))}]"
+    if isinstance(action, dict) and "tool" in action:
+        action = {"tool": None} | action
+    return json.dumps(action, separators=(",", ":"), ensure_ascii=False)

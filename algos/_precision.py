@@ -1,0 +1,43 @@
+"""Fitting a network to its hardware: number formats, quantisation and checkpointing."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.checkpoint import checkpoint
+from transformers import BitsAndBytesConfig, GradientCheckpointingLayer
+
+from algos.hardware import Hardware
+
+
+def loading_options(hardware: Hardware, *, full: bool) -> dict[str, Any]:
+    """For `from_pretrained`. Trained weights stay in float32, or small updates would round away."""
+    dtype = getattr(torch, hardware.dtype)
+    options = {"dtype": torch.float32 if full else dtype, "device_map": {"": hardware.device}}
+    if hardware.quantisation == "nf4":
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    return options
+
+
+def finish(network: Any, hardware: Hardware, *, full: bool) -> None:
+    if full and hardware.dtype != "float32":
+        lower = torch.autocast(hardware.device, getattr(torch, hardware.dtype))
+        network.forward = lower(network.forward)
+    for module in network.modules():
+        # On some CPUs, bitsandbytes would repack the weights for inference only, and for good.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+        # transformers checkpoints only in training mode, which would also turn dropout on.
+        if hardware.checkpointing and isinstance(module, GradientCheckpointingLayer):
+            module.forward = partial(_checkpointed, module.forward)
+
+
+def _checkpointed(forward: Any, *args: Any, **kwargs: Any) -> Any:
+    if torch.is_grad_enabled():
+        return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
+    return forward(*args, **kwargs)

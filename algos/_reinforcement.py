@@ -1,0 +1,161 @@
+"""Reinforcement learning from top to bottom: play, estimate advantages, update."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from itertools import chain
+from time import perf_counter
+from typing import Any
+
+from algos._course import Course, Patience, record
+from algos._game import Game, Reply
+from algos._language_model import LanguageModel
+from algos._learner import Learner
+from algos._metrics import describe_groups
+from algos._model_player import Decoding, ModelPlayer
+from algos._sampler import BatchedSampler
+from algos.advantages import _standardised
+from algos.curricula import Progress
+from algos.episodes import Episode, Group
+from algos.rollouts import Branches, Episodes
+from algos.trainers import PolicyGradient
+from rlenvs import Task
+from rlenvs._chance import derive_seed
+
+
+class ReinforcementTrainer:
+    """All chance comes from the seed and the step's number, so there is no random state to save."""
+
+    def __init__(
+        self,
+        algorithm: PolicyGradient,
+        model: LanguageModel,
+        course: Course,
+        rollout: Episodes | Branches,
+        decoding: Decoding,
+        *,
+        steps: int,
+        steps_before: int = 0,  # in earlier stages
+    ) -> None:
+        self._algorithm, self._model, self._course = algorithm, model, course
+        self._rollout, self._decoding = rollout, decoding
+        self._steps, self._steps_before = steps, steps_before
+        self._learner = Learner(model, algorithm.loss, decoding.temperature, algorithm.critic)
+        self._progress, self._patience = Progress(), Patience()
+        self._ongoing: list[Game] = []
+        self.steps_done = 0
+
+    def run(self, after_step: Callable[[dict[str, float]], None]) -> None:
+        while self.steps_done < self._steps:
+            after_step(self.step())
+
+    def step(self) -> dict[str, float]:
+        algorithm, began = self._algorithm, perf_counter()
+        step = self._steps_before + self.steps_done + 1
+        groups, play = self._play(step)
+        played = perf_counter()
+
+        if algorithm.critic and groups:
+            groups = self._valued(groups)
+        episodes = [episode for group in groups for episode in group.episodes]
+        advantages = self._advantages(groups)
+        rate = algorithm._learning_rate_at(self.steps_done + 1, self._steps)
+        figures = self._learner.update(
+            episodes,
+            _over_the_batch(advantages) if algorithm.standardise_batch else advantages,
+            rate,
+            epochs=algorithm.epochs,
+            mini_batches=algorithm.mini_batches,
+            targets=_value_targets(episodes, advantages) if algorithm.critic else None,
+            seed=derive_seed("mini-batches", self._course.seed, step),
+        )
+        self._patience.note(skipped="skipped" in figures)
+        self.steps_done += 1
+        times = {"seconds/rollout": played - began, "seconds/update": perf_counter() - played}
+        return {**play, **figures, "learning_rate": rate, **times}
+
+    def _play(self, step: int) -> tuple[list[Group], dict[str, float]]:
+        """The groups to train on, and figures about all that were played."""
+        sieve, overlong = self._algorithm.group_filter, self._algorithm.overlong
+        sampler = BatchedSampler(self._model)
+        player = ModelPlayer(self._model, sampler, self._decoding)
+        tasks = self._course.tasks(self._progress, step)
+        seed = derive_seed("replies", self._course.seed, step)
+        played: list[Group] = []
+        kept: list[Group] = []
+        refills = 0
+        while True:
+            rollout = replace(self._rollout, groups=self._rollout.groups - len(kept))
+            groups = rollout._collect(self._course.arena, player, tasks, seed, self._ongoing)
+            if overlong:
+                groups = [Group(tuple(map(overlong, group.episodes))) for group in groups]
+            played += groups
+            kept += filter(sieve.keeps, groups) if sieve else groups
+            if not sieve or len(kept) == self._rollout.groups or refills == sieve.max_refills:
+                break
+            refills, seed = refills + 1, derive_seed(seed)
+        # One of each group, since its members share their luck. A branch's first carries on.
+        record(self._progress, [group.episodes[0] for group in played])
+        figures = describe_groups(played) | {"tokens/sampler": sampler.tokens_computed}
+        return kept, figures | ({"refills": refills, "groups_kept": len(kept)} if sieve else {})
+
+    def _valued(self, groups: Sequence[Group]) -> list[Group]:
+        """With the critic's value of each state, and of what follows a cut."""
+
+        def prompts(episode: Episode) -> list[tuple[int, ...]]:
+            shown = [turn.completion.prompt for turn in episode.turns if turn.completion]
+            return [*shown, self._model.chat.encode(episode.sequel)] if episode.sequel else shown
+
+        states = [prompts(episode) for group in groups for episode in group.episodes]
+        values, counts = iter(self._learner.values([*chain(*states)])), iter(map(len, states))
+
+        def valued(episode: Episode) -> Episode:
+            own = [next(values) for _ in range(next(counts))]
+            return replace(episode, values=tuple(own if episode.sequel else [*own, 0.0]))
+
+        return [Group(tuple(map(valued, group.episodes))) for group in groups]
+
+    def _advantages(self, groups: Sequence[Group]) -> list[Sequence[float]]:
+        return [
+            estimate if isinstance(estimate, Sequence) else [estimate] * len(episode.turns)
+            for group in groups
+            for episode, estimate in zip(
+                group.episodes, self._algorithm.advantage(group), strict=True
+            )
+        ]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "steps_done": self.steps_done,
+            "weights": self._model.snapshot(),
+            "learner": self._learner.state_dict(),
+            "progress": asdict(self._progress),
+            "ongoing": [
+                {"task": asdict(game.task), "replies": [turn.reply for turn in game.turns]}
+                for game in self._ongoing
+            ],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps_done, self._progress = state["steps_done"], Progress(**state["progress"])
+        self._model.restore(state["weights"])
+        self._learner.load_state_dict(state["learner"])
+        self._ongoing = []
+        for saved in state["ongoing"]:
+            self._ongoing.append(self._course.arena.start(Task(**saved["task"])))
+            for reply in saved["replies"]:
+                self._ongoing[-1].play(Reply(reply))
+
+
+def _over_the_batch(advantages: Sequence[Sequence[float]]) -> list[list[float]]:
+    flat = [each for turns in advantages for each in turns]
+    standardised = iter(_standardised(flat) if flat else ())
+    return [[next(standardised) for _ in turns] for turns in advantages]
+
+
+def _value_targets(
+    episodes: Sequence[Episode], advantages: Sequence[Sequence[float]]
+) -> list[list[float]]:
+    return [
+        [value + advantage for value, advantage in zip(episode.values or (), turns, strict=False)]
+        for episode, turns in zip(episodes, advantages, strict=True)
+    ]

@@ -1,0 +1,186 @@
+"""Supervised fine-tuning, by TRL's SFTTrainer, on reply tokens only."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
+from itertools import count, islice
+from math import isfinite
+from random import Random
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import torch
+from accelerate.state import AcceleratorState
+from datasets import Dataset
+from transformers import PrinterCallback, TrainerCallback
+from trl.trainer.sft_config import SFTConfig
+from trl.trainer.sft_trainer import SFTTrainer
+
+from algos._course import MAX_GRAD_NORM, Patience
+from algos._demos import Demo
+from algos._language_model import LanguageModel
+from algos._optimiser import adamw
+from algos.trainers import Supervised
+from rlenvs import UsageError
+from rlenvs._chance import derive_seed
+
+_IGNORED = -100  # as a label
+
+
+def tokenise(model: LanguageModel, demos: Sequence[Demo], *, constrained: bool) -> Dataset:
+    """Prompts as play will show them. Nothing is cut."""
+    rows = []
+    for demo in demos:
+        try:
+            prompt = model.chat.encode(demo.prompt)
+        except UsageError as error:
+            raise UsageError(f"{demo.source}: {error}") from error
+        reply = model.chat.encode_reply(demo.reply, constrained=constrained)
+        if (context := model.context_tokens) and len(prompt) + len(reply) > context:
+            raise UsageError(
+                f"{demo.source}: its {len(prompt) + len(reply)} tokens outgrow the model's context "
+                f"of {context}. Shorten it, or use a model with a longer context."
+            )
+        rows.append({"input_ids": [*prompt, *reply], "labels": [_IGNORED] * len(prompt) + reply})
+    return Dataset.from_list(rows)
+
+
+class SupervisedTrainer:
+    """The order, the rate and the dropout follow from a step's number, so it can start anywhere."""
+
+    def __init__(
+        self, algorithm: Supervised, model: LanguageModel, data: Dataset, *, seed: int, steps: int
+    ) -> None:
+        self._algorithm, self._model, self._data = algorithm, model, data
+        self._seed, self._steps = seed, steps
+        self._order = list(islice(_shuffles(len(data), seed), steps * algorithm.batch_size))
+        digest = sha256()
+        for row in data:
+            digest.update(repr(row).encode())
+        self._digest = digest.hexdigest()
+        self._adam, self._patience = adamw(list(model.trainable().values())), Patience()
+        self.steps_done = 0
+
+    def run(self, after_step: Callable[[dict[str, float]], None]) -> None:
+        self._model.within_memory(lambda: self._train(after_step), "micro_batch_tokens")
+
+    def _train(self, after_step: Callable[[dict[str, float]], None]) -> None:
+        if self.steps_done == self._steps:
+            return
+        remaining = self._order[self.steps_done * self._algorithm.batch_size :]
+        with TemporaryDirectory() as unused, self._lent() as network:
+            trainer = SFTTrainer(
+                network,
+                self._settings(unused),
+                train_dataset=self._data.select(remaining, keep_in_memory=True),
+                processing_class=self._model.chat.tokenizer,
+                optimizers=(self._adam, torch.optim.lr_scheduler.LambdaLR(self._adam, lambda _: 1)),
+                callbacks=[_Steps(self, after_step)],
+            )
+            trainer.remove_callback(PrinterCallback)
+            trainer.train()
+
+    def _settings(self, folder: str) -> SFTConfig:
+        hardware, batch = self._model.hardware, self._algorithm.batch_size
+        fitting = hardware.micro_batch_tokens // max(map(len, self._data["input_ids"]))
+        rows = max(each for each in range(1, max(1, fitting) + 1) if batch % each == 0)
+        settings = SFTConfig(
+            output_dir=folder,
+            max_steps=self._steps - self.steps_done,
+            per_device_train_batch_size=rows,
+            gradient_accumulation_steps=batch // rows,
+            train_sampling_strategy="sequential",
+            dataset_kwargs={"skip_prepare_dataset": True},
+            max_length=None,
+            pad_to_multiple_of=None,
+            max_grad_norm=MAX_GRAD_NORM,
+            use_cpu=hardware.device == "cpu",
+            # The model sees to its own precision and checkpointing; fp16 is for loss scaling.
+            bf16=False,
+            fp16=hardware.dtype == "float16" and hardware.device != "cpu",
+            activation_checkpointing=False,
+            logging_steps=1,
+            logging_nan_inf_filter=False,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        settings._n_gpu = min(1, settings.n_gpu)  # TRL refuses a process that sees several
+        return settings
+
+    @contextmanager
+    def _lent(self) -> Iterator[Any]:
+        """TRL leaves the model patched and in training mode, and Accelerate set up its own way."""
+        network = self._model.network
+        forwards = {module: vars(module).get("forward") for module in network.modules()}
+        try:
+            yield network
+        finally:
+            for module, forward in forwards.items():
+                vars(module).pop("forward", None)
+                vars(module).update({"forward": forward} if forward else {})
+            network.eval().zero_grad()
+            AcceleratorState._reset_state(reset_partial_state=True)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "steps_done": self.steps_done,
+            "weights": self._model.snapshot(),
+            "adam": self._adam.state_dict(),
+            "data": self._digest,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["data"] != self._digest:
+            raise UsageError(
+                "The demonstrations have changed since this run began. "
+                "Restore them to resume, or choose another hydra.run.dir."
+            )
+        self.steps_done = state["steps_done"]
+        self._model.restore(state["weights"])
+        self._adam.load_state_dict(state["adam"])
+
+
+class _Steps(TrainerCallback):
+    def __init__(
+        self, owner: SupervisedTrainer, after_step: Callable[[dict[str, float]], None]
+    ) -> None:
+        self._owner, self._after_step, self._tokens = owner, after_step, 0.0
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        owner, step = self._owner, self._owner.steps_done + 1
+        self._began, self._rate = (
+            perf_counter(),
+            owner._algorithm._learning_rate_at(step, owner._steps),
+        )
+        owner._adam.param_groups[0]["lr"] = self._rate
+        torch.manual_seed(derive_seed("dropout", owner._seed, step))
+
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        gradients = [each.grad for each in self._owner._model.trainable().values()]
+        self._finite = all(each.isfinite().all() for each in gradients if each is not None)
+        if not self._finite:
+            self._owner._adam.zero_grad()  # AdamW passes over a parameter with no gradient
+
+    def on_log(self, args: Any, *_: Any, logs: dict[str, float], **__: Any) -> None:  # type: ignore[override]
+        if "loss" not in logs:  # the closing summary
+            return
+        owner = self._owner
+        # With loss scaling, a few gradients overflow by design while the scale is found.
+        owner._patience.note(skipped=not (isfinite(logs["loss"]) if args.fp16 else self._finite))
+        figures: dict[str, float] = {"skipped": 1}
+        if self._finite:
+            figures = {name: logs[name] for name in ("loss", "entropy", "grad_norm")}
+            figures["token_accuracy"] = logs["mean_token_accuracy"]
+        figures["tokens/computed"] = logs["num_tokens"] - self._tokens
+        self._tokens = logs["num_tokens"]
+        owner.steps_done += 1
+        owner._model.network.eval()  # the caller may play; TRL switches back by itself
+        timing = {"learning_rate": self._rate, "seconds/update": perf_counter() - self._began}
+        self._after_step(figures | timing)
+
+
+def _shuffles(rows: int, seed: int) -> Iterator[int]:
+    for epoch in count():
+        yield from Random(derive_seed("epoch", seed, epoch)).sample(range(rows), rows)

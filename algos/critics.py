@@ -1,0 +1,26 @@
+"""PPO's critic: a linear head on the policy's own last hidden state."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic.dataclasses import dataclass
+from torch import Tensor, nn
+
+from rlenvs._errors import CHECKED
+
+__all__ = ["Critic"]
+
+
+@dataclass(frozen=True, config=CHECKED)
+class Critic:
+    loss_weight: NonNegativeFloat
+    learning_rate: PositiveFloat  # of the head, which starts from nothing; it has no schedule
+
+
+class _ValueHead(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.zeros(width)), nn.Parameter(torch.zeros(()))
+
+    def forward(self, states: Tensor) -> Tensor:
+        # At unit length, so that one learning rate suits models whose states differ in scale.
+        return nn.functional.normalize(states.float(), dim=-1) @ self.weight + self.bias

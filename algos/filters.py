@@ -1,0 +1,52 @@
+"""DAPO's two ways of tidying a batch before it is trained on."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic.dataclasses import dataclass
+
+from algos.episodes import Episode, Group, Turn
+from rlenvs._errors import CHECKED
+
+__all__ = ["DropUniformGroups", "Overlong"]
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, config=CHECKED)
+class DropUniformGroups:
+    """Drop a group whose members all score the same, and play others in its place."""
+
+    max_refills: NonNegativeInt
+
+    def keeps(self, group: Group) -> bool:
+        scores = [episode.score for episode in group.episodes if episode.score is not None]
+        if len(scores) < len(group.episodes):  # an episode that was cut off has only its return
+            return not group.uniform
+        return max(scores) - min(scores) > _ROUNDING
+
+
+@dataclass(frozen=True, config=CHECKED)
+class Overlong:
+    """A penalty that grows from 0 to `weight` over the last `cache_share` of a reply's room."""
+
+    cache_share: Annotated[float, Field(gt=0, le=1)]
+    weight: NonNegativeFloat
+    mask_cut_off: bool  # leave a reply that was cut off out of the loss
+
+    def __call__(self, episode: Episode) -> Episode:
+        return replace(episode, turns=tuple(map(self._judge, episode.turns)))
+
+    def _judge(self, turn: Turn) -> Turn:
+        reply = turn.completion
+        assert reply is not None, "only a model's turns are trained on"
+        cache = self.cache_share * reply.max_tokens
+        penalty = min(0.0, (reply.max_tokens - cache - len(reply.tokens)) / cache)
+        masked = self.mask_cut_off and not reply.finished
+        return replace(
+            turn,
+            completion=replace(reply, choices=()) if masked else reply,
+            components=turn.components | {"overlong": penalty},
+            reward=turn.reward + self.weight * penalty,
+        )

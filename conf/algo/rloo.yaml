@@ -1,0 +1,12 @@
+_target_: algos.trainers.PolicyGradient
+advantage:
+  _target_: algos.advantages.LeaveOneOut
+loss:
+  _target_: algos.losses.Reinforce
+  average_over: 32
+  kl_weight: 0.0
+  entropy_weight: 0.02 # smaller than GRPO's, since the advantage is in units of reward
+  entropy_over: listed
+learning_rate: 3e-4
+schedule: linear
+warmup_share: 0.03

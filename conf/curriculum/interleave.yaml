@@ -1,0 +1,2 @@
+_target_: algos.curricula.Interleave
+levels: null # the pattern, which may repeat a level; null is the environment's first three

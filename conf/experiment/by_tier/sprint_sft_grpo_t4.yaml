@@ -1,0 +1,1 @@
+rollout: {group_size: 2}

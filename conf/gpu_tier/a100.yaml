@@ -1,0 +1,18 @@
+# @package _global_
+defaults:
+  - cpu@gpu_tier
+  - _self_
+  - override /model: qwen3_4b
+
+gpu_tier:
+  name: a100
+  device: cuda
+  memory_gb: 40
+  dtype: bfloat16
+  quantisation: none
+  checkpointing: true
+  micro_batch_tokens: 8192
+  cache_tokens: 65536
+
+train: {steps: 400}
+eval: {episodes: 200}

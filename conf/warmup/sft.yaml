@@ -1,0 +1,3 @@
+defaults: [/algo/sft@_here_, _self_]
+
+steps: 40

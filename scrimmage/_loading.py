@@ -1,0 +1,38 @@
+"""Loading the model, once it is known to fit."""
+
+import transformers
+
+from algos._language_model import LanguageModel
+from algos.models import Model
+from rlenvs import UsageError
+from scrimmage._console import say
+from scrimmage._job import Job
+
+
+def load(model: Model, job: Job) -> LanguageModel:
+    hardware = job.hardware
+    if job.stages and job.settings.train.needs_adapter and not model.adapter:
+        raise UsageError(
+            "This run goes on from an adapter. Give model.adapter=outputs/RUN/adapter, or "
+            "start from the bare model with train.needs_adapter=false, and perhaps warmup=sft."
+        )
+    hardware._require()
+    memory = model._memory(hardware, training=bool(job.stages))
+    if memory.fixed_gb > memory.machine_gb:
+        raise UsageError(
+            f"{model.name} needs {memory.fixed_gb:.0f} GB for its weights and optimiser alone, "
+            f"and there are {memory.machine_gb:.0f}. Use a smaller model, such as "
+            "model=smollm2_135m, or LoRA with gpu_tier.quantisation=nf4."
+        )
+    say(
+        f"Loading {model.name} on gpu_tier={hardware.name}: "
+        f"about {memory.total_gb:.1f} of {memory.machine_gb:.0f} GB"
+    )
+    if memory.total_gb > memory.machine_gb:
+        say(
+            "Warning: that may not fit. Lower gpu_tier.micro_batch_tokens and "
+            "gpu_tier.cache_tokens, or set gpu_tier.checkpointing=true.",
+            "yellow",
+        )
+    transformers.logging.disable_progress_bar()
+    return model._load(hardware, job.settings.seed)

@@ -1,0 +1,69 @@
+"""From episodes to each policy's score, and the paired differences between them."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from scrimmage._records import Comparison, EpisodeRecord, Purpose, Score
+from scrimmage._statistics import compare, estimate
+
+Episodes = Sequence[EpisodeRecord]
+
+
+def is_model(policy: str) -> bool:
+    return policy in ("trained", "initial", "untrained") or policy.startswith("after_")
+
+
+def split_by(episodes: Episodes, field: str) -> dict[str, list[EpisodeRecord]]:
+    parts: dict[str, list[EpisodeRecord]] = {}
+    for episode in episodes:
+        parts.setdefault(getattr(episode, field), []).append(episode)
+    return parts
+
+
+def by_policy(episodes: Episodes, purpose: Purpose = "final") -> dict[str, list[EpisodeRecord]]:
+    """The models first, from the latest back. The first is the one that the run is about."""
+    played = split_by([each for each in episodes if each.purpose == purpose], "policy")
+    models = sorted(
+        filter(is_model, played), key=lambda name: (played[name][0].step, name != "untrained")
+    )
+    return {name: played[name] for name in (*reversed(models), *played)}
+
+
+def with_chance(episodes: Episodes) -> list[EpisodeRecord]:
+    """A probe's episodes, and what guessing would score on the same questions."""
+    one_policy = [each for each in episodes if each.policy == episodes[0].policy]
+    unplayed = {"policy": "chance", "turns": [], "cut_off_replies": 0, "metrics": {}}
+    guesses = [e.model_copy(update=unplayed | {"score": e.metrics["chance"]}) for e in one_policy]
+    return [*episodes, *guesses]
+
+
+def comparison(episodes: Episodes) -> Comparison:
+    played = by_policy(episodes, episodes[0].purpose)
+    subject, *others = played
+    values = {name: independent_scores(each) for name, each in played.items()}
+    return Comparison(
+        scores={name: _score(each) for name, each in played.items()},
+        paired={f"{subject}_vs_{name}": compare(values[subject], values[name]) for name in others},
+    )
+
+
+def independent_scores(episodes: Episodes) -> list[float]:
+    """Episodes of one cluster count as one, or the intervals would be too narrow."""
+    clusters: dict[str | int, list[float]] = {}
+    for number, episode in enumerate(episodes):
+        clusters.setdefault(episode.cluster or number, []).append(episode.score)
+    return [fmean(scores) for scores in clusters.values()]
+
+
+def _score(episodes: Episodes) -> Score:
+    turns = [turn for episode in episodes for turn in episode.turns]
+    names = dict.fromkeys(name for episode in episodes for name in episode.metrics)
+    return Score(
+        **estimate(independent_scores(episodes)).model_dump(),
+        format_rate=fmean([turn.fault is None for turn in turns] or [1]),
+        cut_off_rate=sum(episode.cut_off_replies for episode in episodes) / max(1, len(turns)),
+        metrics={
+            name: fmean(each.metrics[name] for each in episodes if name in each.metrics)
+            for name in names
+        },
+    )

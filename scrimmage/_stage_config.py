@@ -1,0 +1,165 @@
+"""From the curriculum, the warm-up and the algorithm to a list of stages."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Annotated, Any
+
+from hydra import compose
+from omegaconf import OmegaConf
+from pydantic import Field, PositiveFloat
+from pydantic.dataclasses import dataclass
+
+from algos._course import Course
+from algos._game import Arena
+from algos.curricula import Adaptive
+from algos.rollouts import Branches
+from rlenvs import Task, UsageError
+from rlenvs._errors import CHECKED, require_known
+from scrimmage._building import blaming, build
+from scrimmage._job import Stage
+from scrimmage._settings import Settings
+
+_USUAL_LEVELS, _USUAL_STAGES = 3, 2
+
+
+@dataclass(frozen=True, config=CHECKED)
+class _Changes:
+    """What one of `curriculum.stages` changes. The rest is as the run has it."""
+
+    name: Annotated[str, Field(pattern=r"^\w+$")] | None = None
+    share: PositiveFloat = 1.0
+    algo: str | None = None
+    learning_rate: float | None = None
+    reward: str | dict[str, Any] | None = None
+    level: str | None = None
+    levels: list[str] | None = None
+    weights: list[float] | None = None
+
+
+@dataclass(frozen=True, config=CHECKED)
+class _Staged:
+    stages: Annotated[list[_Changes], Field(min_length=1)]
+
+
+def spell_out(
+    config: Mapping[str, Any], choices: Mapping[str, str], levels: list[str]
+) -> list[dict[str, Any]]:
+    """Each stage's whole config. It is stored with the run, so nothing in it is only a name."""
+    curriculum = dict(config["curriculum"] or {})
+    if curriculum.get("levels", ()) is None:
+        curriculum["levels"] = levels[:_USUAL_LEVELS]
+    if curriculum.get("stages", ()) is None:
+        curriculum["stages"] = [{"level": level} for level in levels[:_USUAL_STAGES]]
+    plain = {"name": choices["algo"], "option": choices["algo"], "share": 1.0}
+    plain |= {"algo": config["algo"], "reward": config["reward"], "curriculum": curriculum}
+    if "stages" not in curriculum:
+        return [plain]
+    with blaming("curriculum"):
+        stages = _Staged(**curriculum).stages
+    return [
+        plain | {"name": f"stage_{number}"} | _changed(changes, config, choices)
+        for number, changes in enumerate(stages, 1)
+    ]
+
+
+def _changed(
+    changes: _Changes, config: Mapping[str, Any], choices: Mapping[str, str]
+) -> dict[str, Any]:
+    def option(group: str, name: str | None) -> Any:
+        if name in (None, choices[group]):
+            return config[group]  # with the run's own overrides
+        context = [f"{each}={choices[each]}" for each in ("env", "rollout")]
+        return OmegaConf.to_container(
+            compose("config", [*context, f"{group}={name}"])[group], resolve=True
+        )
+
+    if changes.level and changes.levels:
+        raise UsageError("A stage takes level or levels, not both.")
+    algo = option("algo", changes.algo)
+    if changes.learning_rate is not None:
+        algo = algo | {"learning_rate": changes.learning_rate}
+    if isinstance(changes.reward, dict):
+        reward = {"_target_": config["reward"]["_target_"], "weights": {}} | changes.reward
+    else:
+        reward = option("reward", changes.reward)
+    curriculum = {
+        "_target_": "algos.curricula.Mixture",
+        "levels": changes.levels or [changes.level or config["level"]],
+        "weights": changes.weights,
+    }
+    named = {"name": changes.name, "option": changes.algo}
+    return {key: value for key, value in named.items() if value} | {
+        "share": changes.share,
+        "algo": algo,
+        "reward": reward,
+        "curriculum": curriculum,
+    }
+
+
+def course_of(node: Mapping[str, Any], arena: Arena, settings: Settings) -> Course:
+    curriculum, arena = build(node, "curriculum"), replace(arena, composer=build(node, "reward"))
+    for level in curriculum.levels:
+        require_known("level in the curriculum", level, arena.new_dialogue().env.levels)
+    arena.composer.check(arena.start(Task(curriculum.levels[0], 0)).env)
+    return Course(arena, curriculum, settings.seed, settings.train.scenarios)
+
+
+def build_stages(config: Mapping[str, Any], arena: Arena, settings: Settings) -> list[Stage]:
+    nodes, rollout, total = config["stages"], build(config, "rollout"), settings.train.steps
+    shares = [0.0, *accumulate(node["share"] for node in nodes)]
+    lengths = [b - a for a, b in pairwise(round(total * each / shares[-1]) for each in shares)]
+    if not all(lengths):
+        raise UsageError(
+            f"train.steps={total} leaves one of {len(nodes)} stages no step. Raise it."
+        )
+    stages = [
+        Stage(
+            node["name"],
+            node["option"],
+            build(node, "algo"),
+            course_of(node, arena, settings),
+            rollout,
+            steps,
+        )
+        for node, steps in zip(nodes, lengths, strict=True)
+    ]
+    if config["warmup"] is not None:
+        warmup = build(config, "warmup")
+        stages.insert(0, replace(stages[0], name="warmup", algo="sft", algorithm=warmup))
+    if len({stage.name for stage in stages}) < len(stages):
+        raise UsageError("Two stages have the same name. Give each its own.")
+    for stage in stages:
+        _check(stage, settings)
+    if settings.demos.file and not any(map(_is_supervised, stages)):
+        raise UsageError("demos.file is read only by SFT. Add algo=sft or warmup=sft.")
+    return stages
+
+
+def _is_supervised(stage: Stage) -> bool:
+    from algos.trainers import Supervised  # loads torch
+
+    return isinstance(stage.algorithm, Supervised)
+
+
+def _check(stage: Stage, settings: Settings) -> None:
+    course, rollout, demos = stage.course, stage.rollout, settings.demos
+    game = course.arena.start(Task(course.curriculum.levels[0], 0))
+    algorithm: Any = stage.algorithm
+    if not _is_supervised(stage):
+        algorithm._check(rollout)
+        rollout._check(game)
+        by_others = isinstance(rollout, Branches) and rollout.reached_by != "model"
+        if by_others and isinstance(course.curriculum, Adaptive):
+            raise UsageError(
+                "curriculum=adaptive goes by how the model's own episodes end. "
+                "Set rollout.reached_by=model, or use rollout=episode."
+            )
+    elif demos.file is None:
+        if demos.policy not in (policies := game.env.policies()):
+            raise UsageError(
+                f"SFT needs demonstrations, and this environment has no policy '{demos.policy}'. "
+                f"Give demos.file, or a demos.policy from: {', '.join(policies)}."
+            )
+        if algorithm.epochs and not algorithm.steps and not demos.episodes:
+            raise UsageError("SFT by epochs needs a fixed set. Set demos.episodes or demos.file.")

@@ -1,0 +1,32 @@
+"""Reading and comparing run folders."""
+
+import json
+
+WEIGHTS = "adapter/adapter_model.safetensors"
+QUICK = (
+    "model=tiny",
+    "gpu_tier=cpu",
+    "train.steps=4",
+    "eval.episodes=3",
+    "eval.every=2",
+    "eval.validation_episodes=2",
+)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def without_timings(rows):
+    return [{key: row[key] for key in row if not key.startswith("seconds/")} for row in rows]
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def assert_same_result(first, second):
+    for name in (WEIGHTS, "summary.json", "episodes.jsonl"):
+        assert (first / name).read_bytes() == (second / name).read_bytes(), name
+    metrics = [without_timings(read_lines(each / "metrics.jsonl")) for each in (first, second)]
+    assert metrics[0] == metrics[1]
