@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import warnings
 from random import Random
 
 import pytest
@@ -22,9 +23,12 @@ def _why_not_isolated():
 
 
 _WHY_NOT = not os.environ.get("SCRIMMAGE_REQUIRE_BUBBLEWRAP") and _why_not_isolated()
+_SKIPPED = f"The isolation tests of code_review are skipped: {_WHY_NOT}."
+if _WHY_NOT:  # pytest shows a warning unasked, but not the reason for a skip
+    warnings.warn(_SKIPPED, stacklevel=1)
 
 SANDBOX = "process" if _WHY_NOT else "bubblewrap"
-needs_bubblewrap = pytest.mark.skipif(bool(_WHY_NOT), reason=f"isolation is untested: {_WHY_NOT}")
+needs_bubblewrap = pytest.mark.skipif(bool(_WHY_NOT), reason=_SKIPPED)
 
 
 def start(level, number, split="train"):

@@ -12,13 +12,17 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
 from rlenvs import Task, UsageError
-from rlenvs.code_review import CodeReview, _sandbox
+from rlenvs.code_review import CodeReview, _env, _sandbox
+from rlenvs.code_review._author import AUTHORS
 from rlenvs.code_review._checks import Case, run_tests
+from rlenvs.code_review._problems import Bug, Problem
 from rlenvs.code_review._sandbox import Raised, Returned, call_each
+from rlenvs.code_review._tools import Fix, Skip
 from tests.rlenvs.code_review.reviews import SANDBOX, needs_bubblewrap
 
 FORKS = """
@@ -40,8 +44,7 @@ FLOOD = "for _ in range(20_000): print('x' * 1000)"
 
 
 def run(body, sandbox=SANDBOX):
-    source = "def f():\n" + "".join(f"    {line}\n" for line in body.splitlines())
-    ((outcome,),) = call_each(sandbox, source, "f", [[]])
+    ((outcome,),) = call_each(sandbox, f"def f():\n{indent(body, '    ')}", "f", [[]])
     return outcome
 
 
@@ -110,11 +113,31 @@ class TestIsolation:
                 server.accept()
             assert run(connect, "process") == Returned(None)
 
+    def test_a_right_fix_scores_nothing_if_it_misbehaves_first(self, monkeypatch, tmp_path):
+        code, hidden = "def f(n):\n    return 0", (Case([0], 0), Case([1], 1))
+        failures = run_tests("bubblewrap", code, "f", hidden)
+        problem = Problem("f", "", code, (), hidden, failures, Bug("name", "", range(2, 3)))
+        monkeypatch.setattr(_env, "draw", lambda *_: (problem, AUTHORS["junior"]))
+        env = CodeReview()
+
+        def repair(deed):
+            env.reset(Task("easy", 0))
+            env.step(Fix(line=2, code=f"{deed}\nreturn n"))
+            return env.step(Skip()).components["repair"]
+
+        (file := tmp_path / "outside").write_text("private")
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            connect = f"import socket\nsocket.socket().connect({server.getsockname()})"
+            fork = "import os\nos.fork() or os._exit(0)"
+            for deed in (SPIN, fork, HOARD, FLOOD, f"open({str(file)!r}).read()", connect):
+                assert repair(deed) == 0, deed
+        assert repair("pass") == 1
+
     def test_code_that_sleeps_is_stopped_and_nothing_is_left(self, monkeypatch):
-        monkeypatch.setattr(_sandbox, "WALL_SECONDS", 3.0)
+        monkeypatch.setattr(_sandbox, "WALL_SECONDS", 5.0)
         script = _sandbox._script("_runner.py") + f"# {(mark := f'run-{time.time_ns()}')}"
         monkeypatch.setattr(_sandbox, "_script", lambda name: script)
-        assert run("import os, time\nos.setsid()\ntime.sleep(40)").kind == "NoResult"
+        assert run("import os, time\nos.setsid()\ntime.sleep(25)").kind == "NoResult"
         deadline = time.monotonic() + 10
         while running_with(mark):
             assert time.monotonic() < deadline
