@@ -28,13 +28,17 @@ class Case(NamedTuple):
     arguments: Sequence[object]
     expected: object
 
+    def accepts(self, outcome: Returned | Raised) -> bool:
+        return isinstance(outcome, Returned) and same(outcome.value, self.expected)
+
     def call(self, function: str) -> str:
         return f"{function}({', '.join(map(repr, self.arguments))})"
 
 
 class Failure(NamedTuple):
     case: Case
-    outcome: Returned | Raised
+    outcome: Returned | Raised  # the first that is wrong
+    share: float = 1.0  # of the interleavings, where there are threads
 
     def describe(self, function: str) -> str:
         if isinstance(self.outcome, Returned):
@@ -53,10 +57,8 @@ def run_tests(
     results = call_each(sandbox, source, function, [case.arguments for case in cases])
     failures = []
     for case, outcomes in zip(cases, results, strict=True):
-        for outcome in outcomes:
-            if not (isinstance(outcome, Returned) and same(outcome.value, case.expected)):
-                failures.append(Failure(case, outcome))
-                break
+        if wrong := [each for each in outcomes if not case.accepts(each)]:
+            failures.append(Failure(case, wrong[0], len(wrong) / len(outcomes)))
     return tuple(failures)
 
 

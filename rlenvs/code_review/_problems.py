@@ -18,6 +18,7 @@ from rlenvs.code_review._source import Change, rewrites
 
 _SHOWN_TESTS = 3
 _OVERLOOKED = 0.3  # how often the shown tests are chosen to miss the bug
+_FIRM = 0.33  # a test catches a bug if it fails in this share of the interleavings
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Problem:
         """The hidden tests that the buggy code passes, or the best constant if that passes more."""
         answers = [case.expected for case in self.hidden]
         constant = max(sum(same(one, other) for other in answers) for one in answers)
-        return max(constant, len(self.hidden) - len(self.failing(self.hidden)))
+        return max(constant, len(self.hidden) - len(_caught(self.failing(self.hidden))))
 
     def repair(self, sandbox: Sandbox, source: str) -> float:
         """How much of the way `source` goes from the baseline to passing every hidden test."""
@@ -83,10 +84,11 @@ def spoil(program: Program, level: Level, rng: Random, sandbox: Sandbox) -> Prob
     overlooked = not level.patches and rng.random() < _OVERLOOKED
     for kind, code in mutants(program.source, level, rng):
         failures = run_tests(sandbox, code, program.name, program.cases)
+        caught = _caught(failures)
         # Choosing among patches takes a shown test that fails, as well as a hidden one.
-        if len(failures) < (2 if level.patches else 1) or _absurd(failures):
+        if len(caught) < (2 if level.patches else 1) or _absurd(failures):
             continue
-        shown = _shown(program.cases, [each.case for each in failures], overlooked, rng)
+        shown = _shown(program.cases, caught, overlooked, rng)
         hidden = tuple(case for case in program.cases if case not in shown)
         bug = Bug(kind, program.source, Change.between(code, program.source).lines)
         problem = Problem(program.name, program.specification, code, shown, hidden, failures, bug)
@@ -109,6 +111,11 @@ def mutants(source: str, level: Level, rng: Random) -> Iterator[tuple[str, str]]
         kind = rng.choice(kinds)
         group = rng.choice([group for group in made[kind] if group])
         yield kind, group.pop(rng.randrange(len(group)))
+
+
+def _caught(failures: Sequence[Failure]) -> list[Case]:
+    """Any idle line shifts the interleavings, and would seem to mend a test that seldom fails."""
+    return [each.case for each in failures if each.share >= _FIRM]
 
 
 def _absurd(failures: Sequence[Failure]) -> bool:

@@ -100,7 +100,7 @@ def _outcomes(job: dict[str, Any], arguments: str, threads: ModuleType | None) -
         return
     for number in range(threads.INTERLEAVINGS):
         yield (outcome := _attempt(threads.interleave, call, FILENAME, number))
-        if outcome.startswith('{"error"'):
+        if outcome.startswith('{"error": ["OutOfTime"'):
             return
 
 

@@ -11,11 +11,12 @@ from random import Random
 from types import FrameType
 from typing import Any
 
-INTERLEAVINGS = 4
+INTERLEAVINGS = 12
 
 _POOL_SIZE = 12
 _MOST_TURNS = 5000
 _HEAD_START = 300  # turns; bounded, so that a caller that polls does not starve the others
+_NAP = 60  # turns
 
 _idle: list["_Strand"] = []
 
@@ -40,6 +41,7 @@ class _Strand:
         self.gate.acquire()
         self.ready: Callable[[], object] = lambda: True
         self.gives_up = False  # its wait has a timeout
+        self.wakes = 0  # until this turn it runs only if no other can
         self.work: Callable[[], None] = lambda: None
 
     def serve(self) -> None:
@@ -48,10 +50,17 @@ class _Strand:
 
 
 class _Schedule:
-    """Number 0 runs the caller ahead and then the others in lockstep. The rest draw each turn."""
+    """Number 0 runs the threads in lockstep, and the rest draw half of the turns.
+
+    Half let the caller run ahead, so that its threads overlap and a missing join shows. In half,
+    a thread naps on taking or leaving a lock, so that another can come between.
+    """
 
     def __init__(self, filename: str, number: int) -> None:
-        self._filename, self._rng = filename, Random(number) if number else None
+        self._filename, self._rng = filename, Random(number)
+        self._drawn = 0.5 if number else 0.0
+        self._head_start = 0 if number % 2 else _HEAD_START
+        self._nap = _NAP if number // 2 % 2 else 0
         self.current = self._caller = _Strand()
         self._strands, self._turns = [self._caller], 0
         self._over = False
@@ -73,6 +82,9 @@ class _Schedule:
             raise _Abandoned
         return bool(ready())
 
+    def nap(self) -> None:
+        self.current.wakes = self._turns + self._nap
+
     def spawn(self, run: Callable[[], None]) -> None:
         def work() -> None:
             sys.settrace(self.trace)
@@ -89,7 +101,7 @@ class _Schedule:
         if not _idle:
             raise RuntimeError(f"can't run more than {_POOL_SIZE} threads at once")
         strand = _idle.pop()
-        strand.work, strand.ready = work, lambda: True
+        strand.work, strand.ready, strand.wakes = work, lambda: True, 0
         self._strands.append(strand)
 
     def close(self, failure: BaseException | None) -> None:
@@ -113,11 +125,11 @@ class _Schedule:
             self._stop(OutOfTime() if able else Deadlock("every thread is waiting"))
         if self._over:
             self.current = self._strands[-1]  # the caller is first in the list, so it wakes last
-        elif self._rng:
-            self.current = self._rng.choice(able)
+        elif self._turns < self._head_start and self._caller in able:
+            self.current = self._caller
         else:
-            ahead = self._turns < _HEAD_START and self._caller in able
-            self.current = self._caller if ahead else able[0]
+            awake = [each for each in able if each.wakes <= self._turns] or able
+            self.current = self._rng.choice(awake) if self._rng.random() < self._drawn else awake[0]
         self.current.gate.release()
 
 
@@ -192,10 +204,12 @@ class Semaphore:
     def acquire(self, blocking: bool = True, timeout: float | None = None) -> bool:
         got = self._free > 0 or (blocking and _schedule.wait(lambda: self._free, timeout))
         self._free -= got
+        _schedule.nap()
         return got
 
     def release(self) -> None:
         self._free += 1
+        _schedule.nap()
 
     def __enter__(self) -> bool:
         return self.acquire()

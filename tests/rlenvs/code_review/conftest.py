@@ -14,21 +14,23 @@ def _outcomes(source, function, arguments):
         exec(compile(source.replace("import threading", ""), "<test>", "exec"), scope)
         return json.dumps(scope[function](*json.loads(arguments)))
 
+    if "threading" not in source:
+        return (_attempt(call),)
+    if not _scheduler._idle:
+        _scheduler.start_pool()
+    numbers = range(_scheduler.INTERLEAVINGS)
+    return tuple(_attempt(_scheduler.interleave, call, "<test>", number) for number in numbers)
+
+
+def _attempt(run, *arguments):
     try:
-        if "threading" not in source:
-            return (Returned(json.loads(call())),)
-        if not _scheduler._idle:
-            _scheduler.start_pool()
-        numbers = range(_scheduler.INTERLEAVINGS)
-        return tuple(
-            Returned(json.loads(_scheduler.interleave(call, "<test>", n))) for n in numbers
-        )
+        return Returned(json.loads(run(*arguments)))
     except (Exception, _scheduler.Deadlock) as error:
         trace, line = error.__traceback__, None
         while trace:
             line = trace.tb_lineno if trace.tb_frame.f_code.co_filename == "<test>" else line
             trace = trace.tb_next
-        return (Raised(type(error).__name__, str(error), line),)
+        return Raised(type(error).__name__, str(error), line)
 
 
 @pytest.fixture

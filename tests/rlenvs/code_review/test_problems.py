@@ -9,10 +9,11 @@ import pytest
 from rlenvs import Task, UsageError
 from rlenvs._chance import episode_seed
 from rlenvs.code_review import CodeReview
-from rlenvs.code_review._checks import lint, run_tests, same
+from rlenvs.code_review._checks import Case, Failure, lint, run_tests, same
 from rlenvs.code_review._mutations import DESTRUCTIVE, REVERSIBLE
-from rlenvs.code_review._problems import draw, spoil
-from rlenvs.code_review._programs import LEVELS, family, programs
+from rlenvs.code_review._problems import Problem, draw, spoil
+from rlenvs.code_review._programs import LEVELS, Level, family, programs
+from rlenvs.code_review._sandbox import Returned
 from rlenvs.code_review._source import Change, rewrites, with_function, with_line
 from tests.rlenvs.code_review.reviews import SANDBOX, start
 
@@ -42,7 +43,7 @@ def test_programs_with_threads_give_the_same_answers_on_real_threads():
 def test_every_program_has_a_bug_that_fails_a_hidden_test(name):
     level, kinds = LEVELS[name], set()
     for program in (each for split in SPLITS for each in programs(name, split)):
-        for seed in range(2):
+        for seed in range(1 if "threads" in level.families else 2):
             problem = spoil(program, level, Random(f"{program.name} {seed}"), SANDBOX)
             kinds.add(problem.bug.kind)
             assert run_tests(SANDBOX, problem.code, problem.name, problem.hidden)
@@ -52,6 +53,23 @@ def test_every_program_has_a_bug_that_fails_a_hidden_test(name):
             mends = [problem.repair(SANDBOX, patch) == 1 for patch in problem.patches]
             assert sorted(mends) == ([False, False, True] if level.patches else [])
     assert kinds == set(level.bugs) or level.patches  # where few off-by-one bugs qualify
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize("kinds", [("race", "missing_lock"), ("lock_order", "missing_join")])
+def test_idle_lines_do_not_mend_a_fault_of_threads(kinds):
+    for program in family("threads"):
+        problem = spoil(program, Level(("threads",), kinds), Random(program.name), SANDBOX)
+        number = problem.bug.lines[0]
+        line = problem.code.split("\n")[number - 1].strip()
+        assert problem.repair(SANDBOX, with_line(problem.code, number, f"pass\npass\n{line}")) == 0
+
+
+def test_a_test_that_the_bug_seldom_fails_counts_as_one_that_it_passes():
+    hidden = tuple(Case([n], n) for n in range(4))
+    shares = zip(hidden, [1, 4 / 12, 3 / 12], strict=False)
+    failures = tuple(Failure(case, Returned(9), share) for case, share in shares)
+    assert Problem("f", "", "", (), hidden, failures, None).baseline == 2
 
 
 @pytest.mark.parametrize("level", LEVELS)

@@ -84,4 +84,4 @@ def test_a_call_that_cannot_finish_fails_and_frees_its_threads(changes, kind):
 
 
 def test_an_error_in_a_thread_names_its_line():
-    assert outcomes(after="1 / 0") == (Raised("ZeroDivisionError", "division by zero", 9),)
+    assert set(outcomes(after="1 / 0")) == {Raised("ZeroDivisionError", "division by zero", 9)}
