@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-slurm lint setup
 
 demo: $(READY)
 	$(BIN)/python launch.py env=cricket algo=grpo
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-slurm: $(READY)
+	OMP_NUM_THREADS=1 .ci/with-slurm $(BIN)/python -m pytest tests/slurm/test_cluster.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -43,13 +43,13 @@ def demonstrate(course: Course, policy: str, episodes: int | None = None) -> Ite
         record(progress, [game.episode()])
 
 
-def read_demos(path: Path, system: str) -> list[Demo]:
-    """From JSON or JSON Lines. A row with no system message is given `system`."""
+def read_demos(path: Path, systems: Mapping[str, str]) -> list[Demo]:
+    """From JSON or JSON Lines. A row with no system message gets its level's, from `systems`."""
     demos = []
     for line, value in _rows(path):
         source = f"{path}, line {line}"
         try:
-            turns = _Row.model_validate(value).turns(system)
+            turns = _Row.model_validate(value).turns(systems)
         except ValidationError as error:
             problem = error.errors()[-1]
             if not problem["loc"]:
@@ -127,15 +127,16 @@ class _Row(BaseModel):
     completion: Annotated[list[_Said] | None, _spoken_by("assistant")] = None
     action: Any = None
     system: str | None = None
+    level: Any = None
 
-    def turns(self, system: str) -> list[tuple[list[Message], str]]:
+    def turns(self, systems: Mapping[str, str]) -> list[tuple[list[Message], str]]:
         """Each reply to train on, with all that was said before it."""
         given, taught = self._conversation()
         if any(each.tool_calls for each in (*given, *taught)):
             raise ValueError('"tool_calls" are not read. Put the call in "content", as JSON.')
         said: list[Message] = [{"role": m.role, "content": m.content} for m in (*given, *taught)]
         if not said or said[0]["role"] != "system":
-            said.insert(0, {"role": "system", "content": self.system or system})
+            said.insert(0, {"role": "system", "content": self.system or self._usual(systems)})
         json.dumps(said, ensure_ascii=False).encode()  # refuses half of a surrogate pair
         replies = [
             at
@@ -147,6 +148,16 @@ class _Row(BaseModel):
         if not any(each["role"] == "user" for each in said[: replies[0]]):
             raise ValueError("there is no user message before the reply.")
         return [(said[:at], said[at]["content"]) for at in replies]
+
+    def _usual(self, systems: Mapping[str, str]) -> str:
+        if len(prompts := set(systems.values())) == 1:
+            return prompts.pop()
+        if str(self.level) not in systems:
+            raise ValueError(
+                "the levels have different system prompts. "
+                f'Give it a "level" ({", ".join(systems)}) or a system message.'
+            )
+        return systems[str(self.level)]
 
     def _conversation(self) -> tuple[Sequence[_Said], Sequence[_Said]]:
         """What is only context, and what holds the replies to learn."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import chain
 from time import perf_counter
 from typing import Any
@@ -110,7 +111,15 @@ class ReinforcementTrainer:
 
         def valued(episode: Episode) -> Episode:
             own = [next(values) for _ in range(next(counts))]
-            return replace(episode, values=tuple(own if episode.sequel else [*own, 0.0]))
+            if not episode.sequel:
+                return replace(episode, values=(*own, 0.0))
+            # The value of what follows a cut takes in what is paid at the end. Pay that once.
+            pay = partial(
+                self._course.arena.composer.turn_reward, [t.components for t in episode.turns]
+            )
+            *earlier, last = episode.turns
+            last = replace(last, reward=last.reward - pay(last=True) + pay(last=False))
+            return replace(episode, turns=(*earlier, last), values=tuple(own))
 
         return [Group(tuple(map(valued, group.episodes))) for group in groups]
 
@@ -126,7 +135,7 @@ class ReinforcementTrainer:
     def state_dict(self) -> dict[str, Any]:
         return {
             "steps_done": self.steps_done,
-            "weights": self._model.snapshot(),
+            "weights": self._model.trainable(),
             "learner": self._learner.state_dict(),
             "progress": asdict(self._progress),
             "ongoing": [

@@ -93,7 +93,6 @@ class SupervisedTrainer:
             train_sampling_strategy="sequential",
             dataset_kwargs={"skip_prepare_dataset": True},
             max_length=None,
-            pad_to_multiple_of=None,
             max_grad_norm=MAX_GRAD_NORM,
             use_cpu=hardware.device == "cpu",
             # The model sees to its own precision and checkpointing; fp16 is for loss scaling.
@@ -114,9 +113,12 @@ class SupervisedTrainer:
         """TRL leaves the model patched and in training mode, and Accelerate set up its own way."""
         network = self._model.network
         forwards = {module: vars(module).get("forward") for module in network.modules()}
+        text = network.config.get_text_config()
+        use_cache = getattr(text, "use_cache", True)
         try:
             yield network
         finally:
+            text.use_cache = use_cache
             for module, forward in forwards.items():
                 vars(module).pop("forward", None)
                 vars(module).update({"forward": forward} if forward else {})
@@ -126,7 +128,7 @@ class SupervisedTrainer:
     def state_dict(self) -> dict[str, Any]:
         return {
             "steps_done": self.steps_done,
-            "weights": self._model.snapshot(),
+            "weights": self._model.trainable(),
             "adam": self._adam.state_dict(),
             "data": self._digest,
         }
@@ -168,8 +170,9 @@ class _Steps(TrainerCallback):
             return
         owner = self._owner
         # With loss scaling, a few gradients overflow by design while the scale is found.
-        owner._patience.note(skipped=not (isfinite(logs["loss"]) if args.fp16 else self._finite))
-        figures: dict[str, float] = {"skipped": 1}
+        overflowed = args.fp16 and isfinite(logs["loss"])
+        owner._patience.note(skipped=not (self._finite or overflowed))
+        figures: dict[str, float] = {"overflowed" if overflowed else "skipped": 1}
         if self._finite:
             figures = {name: logs[name] for name in ("loss", "entropy", "grad_norm")}
             figures["token_accuracy"] = logs["mean_token_accuracy"]

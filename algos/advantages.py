@@ -52,7 +52,11 @@ class Discounted:
             "group_standardised": _standardised,
             "leave_one_out": _less_the_others,
         }
-        return _among_peers(returns, [range(len(each)) for each in returns], judges[self.baseline])
+        # An episode that has ended stands in with its last return, so that no turn is judged alone.
+        longest = max(map(len, returns))
+        padded = [each + each[-1:] * (longest - len(each)) for each in returns]
+        judged = _among_peers(padded, [range(longest)] * len(padded), judges[self.baseline])
+        return [turns[: len(own)] for turns, own in zip(judged, returns, strict=True)]
 
 
 @dataclass(frozen=True, config=CHECKED)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
+from huggingface_hub import snapshot_download
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
@@ -61,6 +62,17 @@ class Model:
                 training=training,
                 remote_code=self.trust_remote_code,
             )
+
+    def _fetch(self) -> None:
+        """Into the Hugging Face cache, without loading the weights."""
+        with self._loading():
+            if self.name != _tiny.NAME and not Path(self.name).is_dir():
+                _download(self.name)
+                AutoTokenizer.from_pretrained(self.name, trust_remote_code=self.trust_remote_code)
+        if self.adapter:
+            self._adapter_rank(self.adapter)
+            if not Path(self.adapter).is_dir():
+                _download(self.adapter)
 
     def _load(self, hardware: Hardware, seed: int) -> LanguageModel:
         if self.adapter:
@@ -137,6 +149,18 @@ class Model:
                 f"Set model.name={origin}."
             )
         return getattr(config, "r", self.lora_rank)
+
+
+def _download(repository: str) -> None:
+    """A repository often holds the same weights again, in other formats and in folders."""
+    beside = ["*.json", "*.jinja", "*.py"]
+    for weights in ("*.safetensors", "*model*.bin"):
+        folder = snapshot_download(
+            repository, allow_patterns=[weights, *beside], ignore_patterns="*/*"
+        )
+        if any(Path(folder).glob(weights)):
+            return
+    raise UsageError(f"'{repository}' has no weights that transformers can load.")
 
 
 def _is_path(name: str) -> bool:

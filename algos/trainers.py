@@ -70,8 +70,12 @@ class PolicyGradient(_Optimised):
 
 @dataclass(frozen=True, config=CHECKED, kw_only=True)
 class Supervised(_Optimised):
-    """Imitate demonstrations. Its length is `steps`, else `epochs`, else the run's own."""
+    """Imitate demonstrations. Its length is `steps` or `epochs`, or else the run's own."""
 
     batch_size: PositiveInt  # turns
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
+
+    def __post_init__(self) -> None:
+        if self.steps and self.epochs:
+            raise UsageError("SFT takes steps or epochs, not both. Set one to null.")

@@ -14,7 +14,7 @@ defaults:
   - optional experiment/by_tier@_global_: ${experiment}_${gpu_tier}
   - override hydra/job_logging: none
 
-mode: train # train, eval, play, audit or demos
+mode: train # train, eval, play, audit, demos, fetch or report
 seed: 0
 level: null # null is the environment's first and shortest, or the curriculum's
 policy: model # for mode=eval: model, or a reference policy
@@ -31,13 +31,22 @@ train:
 
 eval:
   episodes: 48 # at each level
-  levels: null # a list, or all; null is `level` if that is set, or else those trained on
+  levels: null # a list, all, or the first N; null is `level` if that is set, or else those trained on
   temperature: 0.0 # greedy
   split: test # use validation while tuning
   benchmark: null # a pack of fixed scenarios, in place of generated ones
   regression: false # also play every benchmark scenario once
   every: 30 # steps between checks on validation seeds; null for none
   validation_episodes: 12
+
+runs: null # for mode=report: a folder of runs
+baseline: null # the row that a table's others are compared with, by a value in it; null is the first
+
+logger: # the group's options turn these on
+  tensorboard: false
+  wandb: false
+  project: scrimmage
+  entity: null
 
 demos: # for SFT
   file: null # JSON or JSON Lines, in place of a policy's play
@@ -60,6 +69,8 @@ wrappers: # innermost first
 
 hydra:
   searchpath: [pkg://sweeps]
+  callbacks:
+    sweep: {_target_: scrimmage._sweep.Sweep}
   output_subdir: null # the run writes its own config.yaml, and never over another run's
   hydra_logging: # Hydra's own lines, but not a line for each HTTP request to the hub
     root: {level: WARNING}
@@ -78,3 +89,5 @@ hydra:
         mode=play   play an episode yourself
         mode=audit  check an environment's rules, and try to cheat its reward
         mode=demos  write a reference policy's play as a file for SFT
+        mode=fetch  download all that a run needs
+        mode=report write the ablation table of the runs in runs=FOLDER

@@ -106,6 +106,9 @@ class Env(ABC):
         """Named packs of fixed scenarios."""
         return {}
 
+    def fetch(self) -> None:  # noqa: B027
+        """Download whatever would be downloaded on first use."""
+
     def metrics(self) -> dict[str, float]:
         """Figures to log about the episode that has just ended."""
         return {}

@@ -13,6 +13,10 @@ class UsageError(Exception):
     """The message names the cause and the remedy, and is shown without a traceback."""
 
 
+class MachineError(UsageError):
+    """The settings are sound, but this machine lacks something that they need."""
+
+
 def require_known(kind: str, name: str, known: Iterable[str]) -> None:
     known = list(known)
     if name in known:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlenvs._errors import UsageError
+from rlenvs._errors import MachineError
 
 # all-MiniLM-L6-v2 in ONNX form, which is three times as fast on a CPU and needs no torch.
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -36,9 +36,9 @@ def _encoder() -> tuple[Any, Any]:
         vocabulary = hf_hub_download(MODEL, "tokenizer.json")
         weights = hf_hub_download(MODEL, "onnx/model.onnx")
     except OSError as error:
-        raise UsageError(
+        raise MachineError(
             f"This environment needs {MODEL}, which could not be downloaded. "
-            "Check your connection to the Hugging Face Hub."
+            "Check your connection to the Hugging Face Hub, or run mode=fetch where there is one."
         ) from error
     tokenizer = Tokenizer.from_file(vocabulary)
     tokenizer.no_padding()

@@ -28,8 +28,16 @@ class RewardComposer:
     clip: tuple[float, float] | None = None
     # A component's share of the reward, on the turns that report it.
     blend: dict[str, Annotated[float, Field(ge=0, le=1)]] = field(default_factory=dict)
+    without: str | None = None  # a component to leave out, for an ablation
 
     def __post_init__(self) -> None:
+        if self.without is not None:
+            parts = {"weights": self.weights, "averaged": self.averaged, "blend": self.blend}
+            paid = dict.fromkeys(name for part in parts.values() for name in part)
+            require_known("component of this reward", self.without, paid)
+            for kind, part in parts.items():
+                kept = {name: each for name, each in part.items() if name != self.without}
+                object.__setattr__(self, kind, kept)
         if self.clip and self.clip[0] >= self.clip[1]:
             raise UsageError(f"clip must be [low, high] with low < high, not {list(self.clip)}.")
 

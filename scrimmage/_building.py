@@ -14,6 +14,10 @@ from rlenvs import Env, UsageError
 from rlenvs.wrappers import Dialogue
 
 
+class BadValueError(UsageError):
+    """A setting that is wrong whatever it is combined with."""
+
+
 def build(config: Mapping[str, Any], key: str, *, partial: bool = False) -> Any:
     node = config[key]
     if not isinstance(node, Mapping) or "_target_" not in node:
@@ -32,7 +36,13 @@ def arena_from(config: Mapping[str, Any], new_env: Callable[[], Env] | None = No
             raise UsageError(f"wrappers.{name} takes settings, as in wrappers.history.turns=0.")
         with blaming(f"wrappers.{name}"):
             wrappers.append(instantiate(node, _partial_=True, _convert_="all"))
-            trial = wrappers[-1](trial)
+            try:
+                trial = wrappers[-1](trial)
+            except TypeError as error:
+                raise UsageError(
+                    f"wrappers.{name}: {error}. Check its settings; rollout=plan adds some that "
+                    "an environment with its own form of reply cannot take."
+                ) from error
 
     def new_dialogue() -> Dialogue:
         dialogue: Any = new_env()
@@ -49,15 +59,16 @@ def blaming(key: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise UsageError(_describe(key, error)) from error
+        raise BadValueError(_describe(key, error)) from error
     except InstantiationException as error:
         cause, nested = error.__cause__, re.search(r"full_key: (\S+)", str(error))
         key = f"{key}.{nested[1]}" if nested else key
         if isinstance(cause, ValidationError):
-            raise UsageError(_describe(key, cause)) from error
+            raise BadValueError(_describe(key, cause)) from error
         # A failed import takes two lines: the target, and what went wrong.
         reason = " ".join(str(cause or error).splitlines()[:2])
-        raise UsageError(f"{key}: {reason}") from error
+        kind = UsageError if isinstance(cause, UsageError) else BadValueError
+        raise kind(f"{key}: {reason}") from error
 
 
 def _describe(key: str, error: ValidationError) -> str:

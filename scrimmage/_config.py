@@ -5,7 +5,7 @@ from typing import Any
 
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from algos._game import Arena
 from algos.hardware import _nearest_tier
@@ -13,9 +13,12 @@ from rlenvs import Env, Task, UsageError
 from rlenvs._errors import require_known
 from scrimmage._building import arena_from, blaming, build
 from scrimmage._job import Job
+from scrimmage._records import Launch, key_of
+from scrimmage._secrets import hidden
 from scrimmage._settings import Settings
-from scrimmage._stage_config import build_stages, course_of, spell_out
+from scrimmage._stage_config import build_stages, course_of, require_reach, spell_out
 
+_MODEL_MODES = ("train", "eval", "fetch")
 _OBJECTS = (
     *("env", "wrappers", "reward", "gpu_tier", "model"),
     *("algo", "warmup", "curriculum", "rollout"),
@@ -24,7 +27,7 @@ _OBJECTS = (
 
 def settle_tier(config: DictConfig, overrides: Sequence[str], frozen: str | None) -> DictConfig:
     """`auto` becomes a real tier: the one that this run began with, or else this machine's."""
-    uses_model = config.mode in ("train", "eval") and config.policy == "model"
+    uses_model = config.mode in _MODEL_MODES and config.policy == "model"
     if not uses_model or OmegaConf.select(config, "gpu_tier.name") != "auto":
         return config
     others = [each for each in overrides if not each.startswith("gpu_tier=")]
@@ -33,27 +36,35 @@ def settle_tier(config: DictConfig, overrides: Sequence[str], frozen: str | None
     return config
 
 
-def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
-    env: Env = build(_resolved(config), "env")
+def build_job(config: DictConfig, launch: Launch) -> Job:
+    env: Env = build(plain(config), "env")
+    _fit_preset(config, launch)
     chose_level = config.level is not None
     config.level = config.level if chose_level else env.levels[0]
     require_known("level", str(config.level), env.levels)
-    resolved = _resolved(config)
+    resolved = plain(config)
     with blaming(""):
         settings = Settings(**{key: each for key, each in resolved.items() if key not in _OBJECTS})
+    if settings.runs:
+        raise UsageError("runs is read only by mode=report.")
     arena = arena_from(resolved)
     env = arena.start(Task(settings.level, 0)).env
     arena.composer.check(env)
     _check_policy(settings, env, resolved)
 
     hardware, model, stages = build(resolved, "gpu_tier"), None, []
-    resolved["stages"] = spell_out(resolved, choices, list(env.levels))
+    resolved["stages"] = spell_out(resolved, launch.choices, list(env.levels))
     courses = [course_of(node, arena, settings) for node in resolved["stages"]]
     if settings.mode == "train":
+        require_reach(resolved, launch.overrides)
         stages = build_stages(resolved, arena, settings)
-    if settings.mode in ("train", "eval") and settings.policy == "model":
+    elif settings.mode == "demos" and len(courses) > 1:
+        raise UsageError("mode=demos follows no stages. Use curriculum=mixture for several levels.")
+    if settings.mode in _MODEL_MODES and settings.policy == "model":
         model = build(resolved, "model")
         model._check(hardware)
+        if model.adapter:  # it has its own, and the stored config should not claim others
+            resolved["model"] |= dict.fromkeys(("lora_rank", "lora_alpha", "lora_dropout"))
         if model.thinking and settings.decoding == "constrained":
             raise UsageError(
                 "Constrained decoding leaves no room to think. "
@@ -63,17 +74,45 @@ def build_job(config: DictConfig, choices: Mapping[str, str]) -> Job:
     levels = _levels(settings, env, [settings.level] if chose_level else trained)
     probes = {name: _probe(resolved, name) for name in env.probes()}
     return Job(
-        settings, choices, courses[0], levels, arena, probes, hardware, model, stages, resolved
+        settings,
+        launch,
+        courses[0],
+        levels,
+        arena,
+        probes,
+        hardware,
+        model,
+        stages,
+        hidden(resolved),
     )
 
 
-def _resolved(config: DictConfig) -> Any:
+def _fit_preset(config: DictConfig, launch: Launch) -> None:
+    """Where the user picks another option than a preset's, keep the settings that it also has."""
+    groups = {"algo", "curriculum", "rollout", "warmup"} & set(map(key_of, launch.overrides))
+    for group in groups if "experiment" in launch.choices else ():
+        own = [each for each in launch.overrides if key_of(each).split(".")[0] == group]
+        bare = plain(compose("config", [f"env={launch.choices['env']}", *own]))[group]
+        unresolved: Any = OmegaConf.to_container(config)
+        with open_dict(config):
+            config[group] = _within(unresolved[group], bare)
+
+
+def _within(node: Any, shape: Any) -> Any:
+    if not isinstance(shape, dict):
+        return None if isinstance(node, dict) else node
+    if not isinstance(node, dict):
+        return node
+    return {key: _within(each, shape[key]) for key, each in node.items() if key in shape}
+
+
+def plain(config: DictConfig) -> Any:
     return OmegaConf.to_container(config, resolve=True)
 
 
 def _check_policy(settings: Settings, env: Env, resolved: Mapping[str, Any]) -> None:
     require_known("policy", settings.policy, ["model", *env.policies()])
-    if settings.policy != "model" and settings.mode not in ("eval", "demos"):
+    if settings.policy != "model" and settings.mode not in ("eval", "demos", "fetch"):
         raise UsageError(
             f"policy={settings.policy} cannot be trained. Add mode=eval, "
             f"or learn from it with algo=sft demos.policy={settings.policy}."
@@ -83,7 +122,9 @@ def _check_policy(settings: Settings, env: Env, resolved: Mapping[str, Any]) -> 
 
 
 def _levels(settings: Settings, env: Env, otherwise: Sequence[str]) -> list[str]:
-    asked = env.levels if settings.eval.levels == "all" else settings.eval.levels
+    asked: Any = settings.eval.levels
+    if asked == "all" or isinstance(asked, int):
+        asked = env.levels[: None if asked == "all" else asked]
     levels = list(dict.fromkeys(asked or otherwise))
     for level in levels:
         require_known("level in eval.levels", level, env.levels)

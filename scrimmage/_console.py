@@ -17,6 +17,10 @@ def say(text: str, style: str | None = None) -> None:
     _console().print(text, style=style, soft_wrap=True)
 
 
+def warn(text: str) -> None:
+    say(f"Warning: {text}", "yellow")
+
+
 def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)
 
@@ -88,5 +92,5 @@ def show_results(summary: Summary, folder: Path) -> None:
             show_table(None, [kind, *next(iter(parts.values())).scores], _means(parts))
     say(summary.verdict, "bold")
     for warning in summary.warnings:
-        say(f"Warning: {warning}", "yellow")
+        warn(warning)
     say(f"Report: {folder / 'report.html'}")

@@ -1,26 +1,28 @@
 """The run folder: the one place that reads and writes a run's files."""
 
 import json
-import os
 import platform
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
 from rlenvs import UsageError
-from scrimmage._records import FORMAT, EpisodeRecord, Summary
+from scrimmage._files import require_format, write_text
+from scrimmage._records import FORMAT, EpisodeRecord, Launch, Outcome, Summary
 
-_CHECKPOINT_FORMAT = 1
-_CHECKPOINTS_KEPT = 2
-_LOGS = ("metrics.jsonl", "episodes.jsonl")
-_OURS = (*_LOGS, "adapter", "checkpoints", "model", "report.html", "summary.json", "versions.json")
+TRACEBACK = "traceback.txt"
+LOGS = ("metrics.jsonl", "episodes.jsonl")
+_OURS = (
+    *(*LOGS, "adapter", "best_adapter", "best_model", "checkpoints", "model"),
+    *("report.html", "versions.json"),
+)
 _FREE_TO_CHANGE = (  # none changes the result
-    *("audit", "logger", "train.save_every", "gpu_tier.checkpointing"),
+    *("audit", "baseline", "logger", "train.save_every", "gpu_tier.checkpointing"),
     *("gpu_tier.cache_tokens", "gpu_tier.micro_batch_tokens", "gpu_tier.memory_gb"),
 )
 _ELSEWHERE = "Choose another hydra.run.dir"
@@ -36,23 +38,18 @@ class RunFolder:
         name = stored.exists() and OmegaConf.select(OmegaConf.load(stored), "gpu_tier.name")
         return name if name and name != "auto" else None
 
-    def earlier_run(self, config: Mapping[str, Any]) -> Summary | None:
+    def earlier_run(self, config: Mapping[str, Any]) -> Outcome | None:
         """The summary of this same run, if it was begun before. Another's files are refused."""
         if not (self.path / "config.yaml").exists():
-            if taken := [name for name in _OURS if (self.path / name).exists()]:
+            if taken := self._taken():
                 raise UsageError(f"{self.path} already has {taken[0]}, but no run. {_ELSEWHERE}.")
             return None
-        summary = None
-        if (self.path / "summary.json").exists():
-            stored = json.loads((self.path / "summary.json").read_bytes())
-            _require_format(self.path, stored["format"], FORMAT)
-            summary = Summary.model_validate(stored)
-        before = dict(_flatten(OmegaConf.to_container(OmegaConf.load(self.path / "config.yaml"))))
-        now = dict(_flatten(config))
+        summary = self.summary()
+        before, now = decisive(self.config()), decisive(config)
         changes = [
             f"{key} was {before.get(key, 'unset')}, is {now.get(key, 'unset')}"
             for key in before | now
-            if before.get(key) != now.get(key) and not key.startswith(_FREE_TO_CHANGE)
+            if before.get(key) != now.get(key)
         ]
         # The stages repeat other settings, which are the clearer ones to name.
         changes = [each for each in changes if not each.startswith("stages")] or changes
@@ -63,8 +60,19 @@ class RunFolder:
             )
         return summary
 
+    def _taken(self) -> list[str]:
+        """A summary beside launch.json is that of a job that never began, and may be replaced."""
+        names = _OURS if (self.path / "launch.json").exists() else (*_OURS, "summary.json")
+        return [name for name in names if (self.path / name).exists()]
+
+    def give_up(self, launch: Launch, outcome: Outcome) -> None:
+        """Record a job that never began, unless the folder holds something else."""
+        if not (self.path / "config.yaml").exists() and not self._taken():
+            self.write("launch.json", launch.model_dump_json(indent=2))
+            self.write_summary(outcome)
+
     @contextmanager
-    def claim(self, config: Mapping[str, Any]) -> Iterator[None]:
+    def claim(self, config: Mapping[str, Any], launch: Launch) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / ".lock", blocking=False).acquire()
@@ -72,6 +80,7 @@ class RunFolder:
             raise UsageError(f"Another process is using {self.path}. {_ELSEWHERE}.") from error
         with lock:
             self.earlier_run(config)
+            self.write("launch.json", launch.model_dump_json(indent=2))
             self.write("config.yaml", OmegaConf.to_yaml(dict(config)))
             self._write_versions()
             yield
@@ -86,10 +95,9 @@ class RunFolder:
             self.write("versions.resumed.json", versions)
 
     def write(self, name: str, text: str) -> None:
-        with self._replacing(name) as file:
-            file.write(text.encode())
+        write_text(self.path / name, text)
 
-    def write_summary(self, summary: Summary) -> None:
+    def write_summary(self, summary: Outcome) -> None:
         self.write("summary.json", summary.model_dump_json(indent=2))
 
     def add_metrics(self, row: Mapping[str, float]) -> None:
@@ -98,40 +106,30 @@ class RunFolder:
     def add_episodes(self, episodes: Iterable[EpisodeRecord]) -> None:
         self._append("episodes.jsonl", [episode.model_dump_json() for episode in episodes])
 
+    def config(self) -> Any:
+        return OmegaConf.to_container(OmegaConf.load(self.path / "config.yaml"))
+
+    def summary(self) -> Outcome | None:
+        """A finished run's is a whole `Summary`."""
+        if not (file := self.path / "summary.json").exists():
+            return None
+        stored = json.loads(file.read_bytes())
+        require_format(self.path, stored["format"], FORMAT)
+        return (Summary if stored["status"] == "finished" else Outcome).model_validate(stored)
+
     def metrics(self) -> list[dict[str, float]]:
         return [json.loads(line) for line in self._lines("metrics.jsonl")]
 
     def episodes(self) -> list[EpisodeRecord]:
         return [EpisodeRecord.model_validate_json(line) for line in self._lines("episodes.jsonl")]
 
-    def save_checkpoint(self, step: int, state: Mapping[str, Any]) -> None:
-        import torch
-
-        (self.path / "checkpoints").mkdir(exist_ok=True)
-        sizes = {name: (self.path / name).stat().st_size for name in _LOGS}
-        with self._replacing(f"checkpoints/step_{step:08d}.pt") as file:
-            torch.save({"format": _CHECKPOINT_FORMAT, "state": state, "logs": sizes}, file)
-        for old in self._checkpoints()[:-_CHECKPOINTS_KEPT]:
-            old.unlink()
-
-    def rewind(self) -> dict[str, Any] | None:
-        """Cut the logs back to the last checkpoint, or to nothing, and return its state."""
-        checkpoint: dict[str, Any] = {"state": None, "logs": dict.fromkeys(_LOGS, 0)}
-        if saved := self._checkpoints():
-            import torch
-
-            checkpoint = torch.load(saved[-1], map_location="cpu", weights_only=True)
-            _require_format(saved[-1], checkpoint["format"], _CHECKPOINT_FORMAT)
-        for name, size in checkpoint["logs"].items():
+    def cut_logs(self, sizes: Mapping[str, int] | None = None) -> None:
+        """Back to the sizes that a checkpoint gives, or to nothing."""
+        for name, size in (sizes or dict.fromkeys(LOGS, 0)).items():
             with (self.path / name).open("ab") as log:
                 if log.tell() < size:
                     raise UsageError(f"{self.path / name} has lost lines. {_ELSEWHERE}.")
                 log.truncate(size)
-        state: dict[str, Any] | None = checkpoint["state"]
-        return state
-
-    def _checkpoints(self) -> list[Path]:
-        return sorted(self.path.glob("checkpoints/step_*.pt"))
 
     def _append(self, name: str, lines: Iterable[str]) -> None:
         with (self.path / name).open("a", encoding="utf-8") as log:
@@ -140,15 +138,10 @@ class RunFolder:
     def _lines(self, name: str) -> list[bytes]:
         return (self.path / name).read_bytes().splitlines()
 
-    @contextmanager
-    def _replacing(self, name: str) -> Iterator[IO[bytes]]:
-        """A reader sees the old file or the new one, never a part."""
-        partial = self.path / f"{name}.partial"
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.path / name)
+
+def decisive(config: Any) -> dict[str, Any]:
+    """The settings on which a result depends, by their dotted names."""
+    return {key: each for key, each in _flatten(config) if not key.startswith(_FREE_TO_CHANGE)}
 
 
 def _flatten(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -157,8 +150,3 @@ def _flatten(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
-
-
-def _require_format(path: Path, found: int, known: int) -> None:
-    if found > known:
-        raise UsageError(f"{path} has format {found}, from a later release. Upgrade Scrimmage.")

@@ -8,6 +8,7 @@ from algos._course import Course
 from algos._game import Arena
 from algos.hardware import Hardware
 from algos.rollouts import Branches, Episodes
+from scrimmage._records import Launch
 from scrimmage._settings import Settings
 
 if TYPE_CHECKING:  # these load torch
@@ -30,7 +31,7 @@ class Stage:
 @dataclass(frozen=True)
 class Job:
     settings: Settings
-    choices: Mapping[str, str]  # the option taken in each config group
+    launch: Launch
     course: Course  # of the first stage
     levels: list[str]  # to evaluate on
     arena: Arena
@@ -39,3 +40,7 @@ class Job:
     model: "Model | None"  # None when a person or a reference policy plays
     stages: list[Stage]
     config: dict[str, Any]  # only to be stored in the run folder
+
+    @property
+    def choices(self) -> Mapping[str, str]:
+        return self.launch.choices

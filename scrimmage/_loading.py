@@ -5,7 +5,7 @@ import transformers
 from algos._language_model import LanguageModel
 from algos.models import Model
 from rlenvs import UsageError
-from scrimmage._console import say
+from scrimmage._console import say, warn
 from scrimmage._job import Job
 
 
@@ -29,10 +29,9 @@ def load(model: Model, job: Job) -> LanguageModel:
         f"about {memory.total_gb:.1f} of {memory.machine_gb:.0f} GB"
     )
     if memory.total_gb > memory.machine_gb:
-        say(
-            "Warning: that may not fit. Lower gpu_tier.micro_batch_tokens and "
-            "gpu_tier.cache_tokens, or set gpu_tier.checkpointing=true.",
-            "yellow",
+        warn(
+            "That may not fit. Lower gpu_tier.micro_batch_tokens and "
+            "gpu_tier.cache_tokens, or set gpu_tier.checkpointing=true."
         )
     transformers.logging.disable_progress_bar()
     return model._load(hardware, job.settings.seed)

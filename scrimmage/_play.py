@@ -11,7 +11,8 @@ from rlenvs._chance import episode_seed
 from scrimmage._job import Job
 
 _HELP = """Type a call as JSON, or for short: [tool] value value name=value
-Without a tool, the first that is legal is meant. ? lists the legal calls, and q quits."""
+Quote a value that has spaces. Without a tool, the first that is legal is meant.
+? lists the legal calls, and q quits."""
 
 
 def play(job: Job) -> None:

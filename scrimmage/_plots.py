@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from io import StringIO
 from itertools import groupby
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,13 @@ Charts = Mapping[str, Sequence[str]]
 def figures(
     summary: Summary, episodes: Sequence[EpisodeRecord], rows: Rows, charts: Charts
 ) -> list[tuple[str, str]]:
+    return drawn(_draw(summary, episodes, rows, charts))
+
+
+def drawn(drawings: Iterator[tuple[str, Axes]]) -> list[tuple[str, str]]:
+    """The iterator draws as it goes, and so in this style."""
     with rc_context(_STYLE):
-        return [(caption, _svg(axes)) for caption, axes in _draw(summary, episodes, rows, charts)]
+        return [(caption, _svg(axes)) for caption, axes in drawings]
 
 
 def _draw(
@@ -68,7 +74,7 @@ def _draw(
 
 
 def _scores(summary: Summary) -> Axes:
-    axes, scores = _axes("score"), summary.scores.values()
+    axes, scores = new_axes("score"), summary.scores.values()
     colours = [_BLUE] + [_GREY] * (len(scores) - 1)
     reaches = [each.ci95[1] - each.mean for each in scores]
     axes.barh(list(summary.scores), [each.mean for each in scores], xerr=reaches, color=colours)
@@ -103,7 +109,7 @@ def _bars(
     reaches: Mapping[str, Sequence[float]],
 ) -> Axes:
     """A cluster of bars for each label, with one bar for each policy."""
-    axes, width, places = _axes(""), 0.8 / len(values), np.arange(len(labels))
+    axes, width, places = new_axes(""), 0.8 / len(values), np.arange(len(labels))
     for at, (policy, heights) in enumerate(values.items()):
         errors: Any = {"yerr": reaches.get(policy), "error_kw": {"linewidth": 0.7}}
         axes.bar(places + (at + 0.5) * width - 0.4, heights, width, label=policy, **errors)
@@ -115,14 +121,14 @@ def _bars(
 def _lift(final: Mapping[str, Sequence[EpisodeRecord]]) -> Axes:
     pairs = zip(final["trained"], final["untrained"], strict=True)
     lifts = sorted(after.score - before.score for after, before in pairs)
-    axes = _axes("seeds, in order of difference")
+    axes = new_axes("seeds, in order of difference")
     axes.bar(range(len(lifts)), lifts, color=[_BLUE if lift > 0 else _RED for lift in lifts])
     axes.axhline(0, color="black", linewidth=0.6)
     return axes
 
 
 def _validation(periodic: Mapping[str, Sequence[EpisodeRecord]]) -> Axes:
-    axes, model = _axes("step"), periodic["trained"]
+    axes, model = new_axes("step"), periodic["trained"]
     steps = sorted({episode.step for episode in model})
     by_step = split_by(model, "step").values()
     points = [estimate(independent_scores(episodes)) for episodes in by_step]
@@ -139,21 +145,24 @@ def _validation(periodic: Mapping[str, Sequence[EpisodeRecord]]) -> Axes:
 
 def _reward(rows: Rows) -> Axes:
     """Stage by stage, since each may have its own reward."""
-    axes = _axes("step")
+    axes = new_axes("step")
     for _, group in groupby(rows, lambda row: row.get("stage")):
         steps, rewards = zip(*((row["step"], row["reward"]) for row in group), strict=True)
-        smooth = [np.mean(rewards[max(0, at + 1 - _WINDOW) : at + 1]) for at in range(len(steps))]
         slope, intercept, _ = trend(steps, rewards)
         axes.plot(steps, rewards, ".", color=_GREY, markersize=4)
-        axes.plot(steps, smooth, color=_BLUE)
+        axes.plot(steps, moving_average(rewards), color=_BLUE)
         line = [intercept + slope * step for step in steps]
         axes.plot(steps, line, "--", color=_RED, linewidth=1, label=f"slope {slope:+.2g} a step")
     axes.legend()
     return axes
 
 
+def moving_average(values: Sequence[float]) -> list[float]:
+    return [fmean(values[max(0, at + 1 - _WINDOW) : at + 1]) for at in range(len(values))]
+
+
 def _curves(rows: Rows, keys: Sequence[str]) -> Axes:
-    axes = _axes("step")
+    axes = new_axes("step")
     for key in keys:
         if logged := [row for row in rows if key in row]:
             axes.plot([row["step"] for row in logged], [row[key] for row in logged], label=key)
@@ -161,7 +170,7 @@ def _curves(rows: Rows, keys: Sequence[str]) -> Axes:
     return axes
 
 
-def _axes(x_label: str) -> Axes:
+def new_axes(x_label: str) -> Axes:
     return Figure(figsize=(5, 2.8), layout="constrained").add_subplot(xlabel=x_label)
 
 

@@ -1,5 +1,7 @@
 """What a run folder stores. A change of meaning here needs a new FORMAT and a migration."""
 
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Literal, Self
 
 from pydantic import BaseModel
@@ -104,10 +106,32 @@ class StageRecord(BaseModel):
     levels: list[str]
 
 
-class Summary(BaseModel):
+class Launch(BaseModel):
+    """launch.json: how a run was asked for."""
+
     format: int = FORMAT
-    status: Literal["running", "finished", "interrupted", "failed"] = "running"
+    overrides: list[str] = []
+    choices: dict[str, str]  # the option taken in each config group
+    sweep: str | None = None  # its folder's name
+    job: int | None = None  # its number in that sweep
+
+
+class Plan(BaseModel):
+    """sweep.json: each job's overrides, by its number."""
+
+    format: int = FORMAT
+    jobs: list[list[str]]
+
+
+class Outcome(BaseModel):
+    """The whole summary of a sweep's job that never began."""
+
+    format: int = FORMAT
+    status: Literal["running", "finished", "interrupted", "failed", "skipped"] = "running"
     error: str | None = None
+
+
+class Summary(Outcome):
     mode: str
     env: str
     level: str  # evaluated on; several are joined by commas
@@ -122,6 +146,7 @@ class Summary(BaseModel):
     benchmark: str | None
     seed: int
     steps: int = 0
+    best_step: int | None = None  # by validation score
     scores: dict[str, Score] = {}
     paired: dict[str, Difference] = {}
     by_level: dict[str, Comparison] = {}
@@ -129,3 +154,13 @@ class Summary(BaseModel):
     probes: dict[str, Comparison] = {}
     verdict: str = ""
     warnings: list[str] = []
+
+
+def best_step(rows: Sequence[Mapping[str, float]]) -> int | None:
+    """The first step with the highest validation score, from rows of metrics.jsonl."""
+    checked = [row for row in rows if "validation_score" in row]
+    return int(max(checked, key=itemgetter("validation_score"))["step"]) if checked else None
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")

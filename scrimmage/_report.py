@@ -34,18 +34,21 @@ def render_report(
         for side_by_side in zip(*(played[name] for name in shown), strict=True)
         if (side_by_side[0].level, side_by_side[0].seed) in firsts
     ]
-    templates = Environment(
-        loader=PackageLoader("scrimmage", "."), autoescape=True, undefined=StrictUndefined
-    )
-    templates.tests["has_slash"] = lambda name: "/" in name  # such a metric is only for a chart
-    return templates.get_template("report.html.jinja").render(
+    return render_page(
+        "report",
         summary=summary,
-        figures=[
-            (caption, b64encode(svg.encode()).decode())
-            for caption, svg in figures(summary, episodes, rows, charts)
-        ],
+        figures=figures(summary, episodes, rows, charts),
         transcripts=transcripts,
         config=OmegaConf.to_yaml(dict(config)),
         interval=interval,
         standing=standing,
     )
+
+
+def render_page(template: str, **values: Any) -> str:
+    templates = Environment(
+        loader=PackageLoader("scrimmage"), autoescape=True, undefined=StrictUndefined
+    )
+    templates.tests["has_slash"] = lambda name: "/" in name  # such a metric is only for a chart
+    templates.filters["base64"] = lambda text: b64encode(text.encode()).decode()
+    return templates.get_template(f"{template}.html.jinja").render(values)

@@ -1,6 +1,7 @@
 """A run from start to report."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from algos._game import ReferencePlayer
@@ -10,16 +11,23 @@ from scrimmage._folder import RunFolder
 from scrimmage._job import Job
 from scrimmage._records import Summary
 from scrimmage._report import render_report
+from scrimmage._secrets import hidden
+from scrimmage._tracking import Trackers
 from scrimmage._verdict import conclude
 
 
 def run(job: Job, path: Path) -> Summary:
     folder = RunFolder(path)
     summary = folder.earlier_run(job.config)
-    if summary and summary.status == "finished":
+    if isinstance(summary, Summary):
         say("This run has already finished.")
     else:
-        summary = _carry_out(job, folder)
+        try:
+            summary = _carry_out(job, folder)
+        except KeyboardInterrupt:
+            where = f"sweep.dir={path.parent}" if job.launch.sweep else f"run.dir={path}"
+            say(f"Stopped. To resume, run the same command with hydra.{where}")
+            raise
     show_results(summary, path)
     return summary
 
@@ -46,12 +54,12 @@ def _carry_out(job: Job, folder: RunFolder) -> Summary:
         benchmark=settings.eval.benchmark,
         seed=settings.seed,
     )
-    with folder.claim(job.config):
+    with folder.claim(job.config, job.launch), _recording_a_stop(summary, folder):
         folder.write_summary(summary)
-        try:
-            checkpoint = folder.rewind()
+        (stages.rewind if stages else folder.cut_logs)()
+        with closing(Trackers(job, folder)) as trackers:
             if stages:
-                stages.run(checkpoint)
+                stages.run(trackers)
             else:
                 player = ReferencePlayer(settings.policy)
                 folder.add_episodes(evaluate(job, settings.policy, player))
@@ -59,14 +67,19 @@ def _carry_out(job: Job, folder: RunFolder) -> Summary:
             finished = conclude(summary, episodes, rows)
             charts = job.arena.new_dialogue().env.charts
             folder.write("report.html", render_report(finished, episodes, rows, job.config, charts))
-        except BaseException as error:
-            interrupted = isinstance(error, KeyboardInterrupt)
-            summary.status = "interrupted" if interrupted else "failed"
-            summary.error = None if interrupted else f"{type(error).__name__}: {error}"
-            with suppress(OSError):  # a full disk must not hide the first error
-                folder.write_summary(summary)
-            if interrupted:
-                say(f"Stopped. To resume, run the same command with hydra.run.dir={folder.path}")
-            raise
+            trackers.conclude(finished, episodes)
         folder.write_summary(finished)
     return finished
+
+
+@contextmanager
+def _recording_a_stop(summary: Summary, folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        summary.status = "interrupted" if interrupted else "failed"
+        summary.error = None if interrupted else hidden(f"{type(error).__name__}: {error}")
+        with suppress(OSError):  # a full disk must not hide the first error
+            folder.write_summary(summary)
+        raise

@@ -1,6 +1,6 @@
 """The plain settings of a run, checked. Their defaults are in conf/config.yaml."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt
 from pydantic.dataclasses import dataclass
@@ -32,7 +32,7 @@ class EvalSettings:
     episodes: _EnoughForAnInterval
     temperature: Annotated[float, AfterValidator(_greedy_or_warm)]
     split: Literal["test", "validation"]
-    levels: list[str] | Literal["all"] | None
+    levels: list[str] | Literal["all"] | PositiveInt | None
     benchmark: str | None
     regression: bool
     every: PositiveInt | None
@@ -55,11 +55,14 @@ class AuditSettings:
 @dataclass(frozen=True, config=CHECKED)
 class LoggerSettings:
     tensorboard: bool
+    wandb: bool
+    project: str
+    entity: str | None
 
 
 @dataclass(frozen=True, config=CHECKED)
 class Settings:
-    mode: Literal["train", "eval", "play", "audit", "demos"]
+    mode: Literal["train", "eval", "play", "audit", "demos", "fetch", "report"]
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     level: str
     policy: str
@@ -70,3 +73,5 @@ class Settings:
     demos: DemoSettings
     audit: AuditSettings
     logger: LoggerSettings
+    runs: str | None
+    baseline: Any

@@ -1,6 +1,6 @@
 """From the curriculum, the warm-up and the algorithm to a list of stages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Annotated, Any
@@ -18,9 +18,10 @@ from rlenvs import Task, UsageError
 from rlenvs._errors import CHECKED, require_known
 from scrimmage._building import blaming, build
 from scrimmage._job import Stage
+from scrimmage._records import key_of
 from scrimmage._settings import Settings
 
-_USUAL_LEVELS, _USUAL_STAGES = 3, 2
+_USUAL_LEVELS, _USUAL_STAGES, _USUAL_WARMUP_STEPS = 3, 2, 40
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -80,7 +81,7 @@ def _changed(
     if changes.learning_rate is not None:
         algo = algo | {"learning_rate": changes.learning_rate}
     if isinstance(changes.reward, dict):
-        reward = {"_target_": config["reward"]["_target_"], "weights": {}} | changes.reward
+        reward = OmegaConf.to_container(OmegaConf.merge(config["reward"], changes.reward))
     else:
         reward = option("reward", changes.reward)
     curriculum = {
@@ -95,6 +96,19 @@ def _changed(
         "reward": reward,
         "curriculum": curriculum,
     }
+
+
+def require_reach(config: Mapping[str, Any], overrides: Sequence[str]) -> None:
+    """Refuse a typed setting that every stage overrules: a sweep over it would vary nothing."""
+    run = OmegaConf.create(dict(config))
+    for key in map(key_of, overrides):
+        if key.startswith(("algo.", "reward.")) and not any(
+            OmegaConf.select(stage, key) == OmegaConf.select(run, key) for stage in run.stages
+        ):
+            raise UsageError(
+                f"{key} reaches no stage, since each sets its own. Change curriculum.stages, "
+                "as in curriculum.stages.0.learning_rate=1e-5."
+            )
 
 
 def course_of(node: Mapping[str, Any], arena: Arena, settings: Settings) -> Course:
@@ -126,7 +140,12 @@ def build_stages(config: Mapping[str, Any], arena: Arena, settings: Settings) ->
     ]
     if config["warmup"] is not None:
         warmup = build(config, "warmup")
-        stages.insert(0, replace(stages[0], name="warmup", algo="sft", algorithm=warmup))
+        stages.insert(
+            0,
+            replace(
+                stages[0], name="warmup", algo="sft", algorithm=warmup, steps=_USUAL_WARMUP_STEPS
+            ),
+        )
     if len({stage.name for stage in stages}) < len(stages):
         raise UsageError("Two stages have the same name. Give each its own.")
     for stage in stages:
@@ -149,11 +168,13 @@ def _check(stage: Stage, settings: Settings) -> None:
     if not _is_supervised(stage):
         algorithm._check(rollout)
         rollout._check(game)
-        by_others = isinstance(rollout, Branches) and rollout.reached_by != "model"
-        if by_others and isinstance(course.curriculum, Adaptive):
+        unseen = (
+            rollout.reached_by != "model" if isinstance(rollout, Branches) else rollout.max_turns
+        )
+        if unseen and isinstance(course.curriculum, Adaptive):
             raise UsageError(
                 "curriculum=adaptive goes by how the model's own episodes end. "
-                "Set rollout.reached_by=model, or use rollout=episode."
+                "Set rollout.reached_by=model, or use rollout=episode with no max_turns."
             )
     elif demos.file is None:
         if demos.policy not in (policies := game.env.policies()):
@@ -161,5 +182,5 @@ def _check(stage: Stage, settings: Settings) -> None:
                 f"SFT needs demonstrations, and this environment has no policy '{demos.policy}'. "
                 f"Give demos.file, or a demos.policy from: {', '.join(policies)}."
             )
-        if algorithm.epochs and not algorithm.steps and not demos.episodes:
+        if algorithm.epochs and not demos.episodes:
             raise UsageError("SFT by epochs needs a fixed set. Set demos.episodes or demos.file.")

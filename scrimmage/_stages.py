@@ -1,12 +1,9 @@
 """The parts of a run that need the model: evaluate, then train and evaluate stage by stage."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext, suppress
 from math import ceil
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
-
-from torch.utils.tensorboard import SummaryWriter
 
 from algos._game import ReferencePlayer
 from algos._model_player import Decoding, ModelPlayer
@@ -15,13 +12,15 @@ from algos._sampler import BatchedSampler
 from algos.models import Model
 from algos.trainers import Supervised
 from rlenvs import Task
+from scrimmage._checkpoints import Checkpoints
 from scrimmage._console import progress_bar, say
 from scrimmage._evaluation import evaluate, probe, validate
 from scrimmage._folder import RunFolder
 from scrimmage._job import Job, Stage
 from scrimmage._loading import load
-from scrimmage._records import StageRecord
+from scrimmage._records import StageRecord, best_step
 from scrimmage._teaching import gather_demos
+from scrimmage._tracking import Trackers
 
 if TYPE_CHECKING:
     from algos._supervised import SupervisedTrainer
@@ -32,6 +31,8 @@ class ModelStages:
 
     def __init__(self, job: Job, model: Model, folder: RunFolder) -> None:
         self._job, self._settings, self._folder, self._spec = job, job.settings, folder, model
+        self._checkpoints = Checkpoints(folder)
+        self._checkpoint: dict[str, Any] | None = None
         self._references = list(job.arena.new_dialogue().env.policies())
         demos = {
             stage.name: gather_demos(
@@ -57,15 +58,22 @@ class ModelStages:
         if isinstance(algorithm, Supervised):
             turns = (algorithm.epochs or 0) * len(self._data[stage.name])
             steps = algorithm.steps or ceil(turns / algorithm.batch_size) or steps
+            if (used := steps * algorithm.batch_size) < (given := len(self._data[stage.name])):
+                say(f"The stage {stage.name} has steps for {used} of its {given} demonstrations.")
         levels = list(dict.fromkeys(stage.course.curriculum.levels))
         return StageRecord(name=stage.name, algo=stage.algo, steps=steps, levels=levels)
 
-    def run(self, checkpoint: dict[str, Any] | None) -> None:
+    def rewind(self) -> None:
+        self._checkpoint = self._checkpoints.rewind()
+
+    def run(self, trackers: Trackers) -> None:
+        checkpoint, self._checkpoint = self._checkpoint, None
         if checkpoint is None:
             self._evaluate_before()
         first = checkpoint["stage"] if checkpoint else 0
         for number, stage in list(enumerate(self._job.stages))[first:]:
-            self._train(number, checkpoint["trainer"] if checkpoint and number == first else None)
+            saved = checkpoint["trainer"] if checkpoint and number == first else None
+            self._train(number, saved, trackers)
             last = stage is self._job.stages[-1]
             if last:
                 self._save()
@@ -85,42 +93,52 @@ class ModelStages:
                 folder.add_episodes(validate(job, name, ReferencePlayer(name)))
             self._validate(0)
 
-    def _train(self, number: int, saved: dict[str, Any] | None) -> None:
-        folder, every, record = self._folder, self._settings.eval.every, self.records[number]
+    def _train(self, number: int, saved: dict[str, Any] | None, trackers: Trackers) -> None:
+        every, record, rows = (
+            self._settings.eval.every,
+            self.records[number],
+            self._folder.metrics(),
+        )
         trainer, before = self._trainer(number), self._steps_before(number)
+        best, validation = best_step(rows), ""
 
-        def save() -> None:
+        def hold() -> None:
             state = {"stage": number, "trainer": trainer.state_dict()}
-            folder.save_checkpoint(before + trainer.steps_done, state)
+            self._checkpoints.hold(before + trainer.steps_done, state)
+
+        def after_step(figures: dict[str, float]) -> None:
+            nonlocal best, validation
+            step = before + trainer.steps_done
+            rows.append(row := {"step": step, "stage": number, **figures})
+            if every and step % every == 0:
+                row["validation_score"] = self._validate(step)
+                validation = f"  validation {row['validation_score']:.3f}"
+            if improved := "validation_score" in row and best_step(rows) == step:
+                self._save("best_")
+            self._folder.add_metrics(row)
+            hold()
+            best = step if improved else best
+            if improved or step % self._settings.train.save_every == 0:
+                self._checkpoints.save(best)
+            trackers.log(row)
+            shown = next((f"{key} {row[key]:+.3f}" for key in ("reward", "loss") if key in row), "")
+            advance(trainer.steps_done, shown + validation)
 
         if saved:
             trainer.load_state_dict(saved)
             say(f"Resuming after step {before + trainer.steps_done}")
         else:
-            save()
+            hold()
+            self._checkpoints.save(best)
         title = "Training" if len(self.records) == 1 else f"Training {record.name}"
-        validation = ""
-
-        def after_step(figures: dict[str, float]) -> None:
-            nonlocal validation
-            step = before + trainer.steps_done
-            row = {"step": step, "stage": number, **figures}
-            if every and step % every == 0:
-                row["validation_score"] = self._validate(step)
-                validation = f"  validation {row['validation_score']:.3f}"
-            folder.add_metrics(row)
-            for name in row.keys() - {"step"} if tensorboard else ():
-                tensorboard.add_scalar(name, row[name], step)
-            if step % self._settings.train.save_every == 0 or trainer.steps_done == record.steps:
-                save()
-            shown = next((f"{key} {row[key]:+.3f}" for key in ("reward", "loss") if key in row), "")
-            advance(trainer.steps_done, shown + validation)
-
-        with (
-            progress_bar(title, record.steps, trainer.steps_done) as advance,
-            self._tensorboard(before + trainer.steps_done) as tensorboard,
-        ):
-            trainer.run(after_step)
+        try:
+            with progress_bar(title, record.steps, trainer.steps_done) as advance:
+                trainer.run(after_step)
+        except BaseException:
+            with suppress(OSError, RuntimeError):  # a full disk must not hide the first error
+                self._checkpoints.save(best)
+            raise
+        self._checkpoints.save(best)
 
     def _trainer(self, number: int) -> "ReinforcementTrainer | SupervisedTrainer":
         stage, steps, train = (
@@ -146,21 +164,13 @@ class ModelStages:
     def _steps_before(self, number: int) -> int:
         return sum(record.steps for record in self.records[:number])
 
-    def _save(self) -> None:
+    def _save(self, prefix: str = "") -> None:
         network, path = self._model.network, self._folder.path
         if self._spec.full_finetune:
-            network.save_pretrained(path / "model")
-            self._model.chat.tokenizer.save_pretrained(path / "model")
+            network.save_pretrained(path / f"{prefix}model")
+            self._model.chat.tokenizer.save_pretrained(path / f"{prefix}model")
         else:  # not "auto", which would ask the hub whether the vocabulary has changed
-            network.save_pretrained(path / "adapter", save_embedding_layers=False)
-
-    @contextmanager
-    def _tensorboard(self, steps_done: int) -> Iterator[Any]:
-        if not self._settings.logger.tensorboard:
-            yield None
-            return
-        with SummaryWriter(self._folder.path / "tensorboard", purge_step=steps_done + 1) as writer:
-            yield writer
+            network.save_pretrained(path / f"{prefix}adapter", save_embedding_layers=False)
 
     def _evaluate(self, policy: str, step: int = 0) -> None:
         job, player = self._job, self._player()

@@ -16,8 +16,9 @@ _USUAL_EPISODES = 100
 
 def gather_demos(settings: DemoSettings, course: Course, turns_needed: int) -> list[Demo]:
     if settings.file:
-        dialogue = course.arena.start(Task(course.curriculum.levels[0], 0)).dialogue
-        return read_demos(Path(settings.file).expanduser(), dialogue.messages()[0]["content"])
+        games = {level: course.arena.start(Task(level, 0)) for level in course.curriculum.levels}
+        systems = {level: game.dialogue.messages()[0]["content"] for level, game in games.items()}
+        return read_demos(Path(settings.file).expanduser(), systems)
     played = demonstrate(course, settings.policy, settings.episodes)
     return list(played if settings.episodes else islice(played, turns_needed))
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from scrimmage._records import Difference, EpisodeRecord, Score, Summary
-from scrimmage._scores import comparison, split_by, with_chance
+from scrimmage._records import Difference, EpisodeRecord, Score, Summary, best_step
+from scrimmage._scores import comparison, is_model, split_by, with_chance
 from scrimmage._statistics import trend
 
-_FEWEST_PAIRS = 10  # below this, no interval can be trusted
+FEWEST_PAIRS = 10  # below this, no interval can be trusted
 _RECENT_STEPS = 10
 # In nats. Sixteen-bit passes round differently as their batches change shape.
 _GAPS = {"float32": 0.01, "float16": 0.2, "bfloat16": 1.0}
@@ -21,6 +21,7 @@ def conclude(
     subject, *others = whole.scores
     against = {other: whole.paired[f"{subject}_vs_{other}"] for other in others}
     baseline = next((name for name in ("initial", "untrained") if name in against), None)
+    before_last_stage = next(filter(is_model, against), "")
     suites = {
         purpose: split_by([each for each in episodes if each.purpose == purpose], "suite")
         for purpose in ("benchmark", "probe")
@@ -29,6 +30,7 @@ def conclude(
         update={
             "status": "finished",
             "steps": len(rows),
+            "best_step": best_step(rows),
             "scores": whole.scores,
             "paired": whole.paired,
             "by_level": {k: comparison(v) for k, v in by_level.items() if len(by_level) > 1},
@@ -38,7 +40,7 @@ def conclude(
             "warnings": _warnings(
                 rows,
                 whole.scores[subject],
-                against.get(baseline or ""),
+                against.get(before_last_stage),
                 _GAPS[summary.dtype or "float32"],
             ),
         }
@@ -48,7 +50,7 @@ def conclude(
 def standing(difference: Difference) -> str:
     """The paired interval alone decides."""
     low, high = difference.ci95
-    if difference.n < _FEWEST_PAIRS:
+    if difference.n < FEWEST_PAIRS:
         return "too few"
     return "better" if low > 0 else "worse" if high < 0 else "unclear"
 
@@ -57,7 +59,7 @@ def _verdict(
     subject: str, score: Score, against: Mapping[str, Difference], baseline: str | None
 ) -> str:
     sentences = [f"The {subject} policy scores {score.mean:.3f}."]
-    if against and score.n < _FEWEST_PAIRS:
+    if against and score.n < FEWEST_PAIRS:
         return f"{sentences[0]} {score.n} episodes are too few to compare; raise eval.episodes."
     if baseline:
         change = against[baseline]
@@ -93,20 +95,27 @@ def _warnings(
     def recent(key: str, otherwise: float = 0.0) -> float:
         return fmean([row[key] for row in rows[-_RECENT_STEPS:] if key in row] or [otherwise])
 
-    def ever(prefix: str) -> int:
-        return sum(any(key.startswith(prefix) for key in row) for row in rows)
-
+    endings = {key for row in rows for key in row if key.startswith("ending/")}
     cut_off = max(recent("cut_off_replies"), score.cut_off_rate)
     slope, _, p = trend(range(len(rows)), [row["reward"] for row in rows] or [0.0])
     gap = max((row.get("sampler_gap", 0.0) for row in played), default=0.0)
     not_better = change is not None and standing(change) in ("worse", "unclear")
     found = {
+        "The last stage lowered the held-out score that it began with.": (
+            bool(rows)
+            and rows[0].get("stage", 0) > 0
+            and change is not None
+            and standing(change) == "worse"
+        ),
         "Nearly all groups had equal rewards, so there was little to learn from. Raise "
         "rollout.group_size or train.temperature, or use decoding=constrained.": (
             recent("uniform_groups") > 0.9
         ),
-        "Entropy collapsed: the policy has stopped exploring. Raise algo.loss.entropy_weight or "
-        "lower algo.learning_rate.": recent("entropy", 1.0) < 0.02,
+        "Entropy collapsed: the policy has stopped exploring. Lower algo.learning_rate, or raise "
+        "algo.loss.entropy_weight (for free text, with algo.loss.entropy_over=all).": recent(
+            "entropy", 1.0
+        )
+        < 0.02,
         f"{cut_off:.0%} of replies were cut off. Raise max_reply_tokens.": cut_off > 0.1,
         "The reward rose but the held-out score did not. Read the transcripts for an exploit, or "
         "raise eval.episodes.": slope > 0 and p < 0.05 and not_better,
@@ -115,7 +124,9 @@ def _warnings(
         f"The sampler's and the learner's log-probabilities differed by up to {gap:.2g}: the "
         "policy trained is not quite the one that played.": gap > tolerable_gap,
         "No training episode reached its end, so later states were never trained on. Raise "
-        "train.steps, or set rollout.reached_by=scripted.": bool(rows) and not ever("ending/"),
+        "train.steps or rollout.max_turns, or set rollout.reached_by=scripted.": (
+            bool(rows) and endings <= {"ending/cut_off"}
+        ),
         "The policy never had a choice of token. Raise train.top_p or max_reply_tokens.": (
             any(row.get("groups_kept", 1) for row in rows)
             and not any(row.get("tokens/chosen", 1) for row in rows)

@@ -1,6 +1,11 @@
 """Reading and comparing run folders."""
 
+import csv
 import json
+import shutil
+import sys
+
+from scrimmage._cli import main
 
 WEIGHTS = "adapter/adapter_model.safetensors"
 QUICK = (
@@ -10,6 +15,10 @@ QUICK = (
     "eval.episodes=3",
     "eval.every=2",
     "eval.validation_episodes=2",
+)
+LEAST = (
+    *("model=tiny", "gpu_tier=cpu", "logger=none", "train.steps=2", "eval.episodes=2"),
+    *("rollout.groups=1", "rollout.group_size=2", "wrappers.limit.turns=2"),
 )
 
 
@@ -30,3 +39,19 @@ def assert_same_result(first, second):
         assert (first / name).read_bytes() == (second / name).read_bytes(), name
     metrics = [without_timings(read_lines(each / "metrics.jsonl")) for each in (first, second)]
     assert metrics[0] == metrics[1]
+
+
+def table_of(folder):
+    with (folder / "ablation.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def run_main(*arguments):
+    sys.argv = ["launch.py", *arguments]
+    main()
+
+
+def anywhere(arguments):
+    """With no bubblewrap, code review runs in a plain process: `tiny` can write nothing harmful."""
+    needed = any("code_review" in each for each in arguments) and not shutil.which("bwrap")
+    return [*arguments, *["env.sandbox=process"] * needed]

@@ -12,7 +12,7 @@ defaults:
 
 model: {lora_rank: 16, lora_alpha: 32}
 demos: {policy: oracle, episodes: 20}
-warmup: {steps: null, epochs: 2, learning_rate: 2e-5}
+warmup: {epochs: 2, learning_rate: 2e-5}
 algo:
   advantage: {gamma: 0.99}
   critic: null

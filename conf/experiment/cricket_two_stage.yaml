@@ -15,13 +15,14 @@ wrappers:
   history: {turns: 2}
 model: {lora_rank: 64, lora_alpha: 128}
 algo: {schedule: cosine, warmup_share: 0.05}
+rollout: {groups: 4}
 curriculum:
   stages:
     - name: form
       levels: [overs_2, overs_3, overs_4, overs_5]
       weights: [5, 3, 2, 1]
       learning_rate: 2e-5
-      reward: {averaged: {validity: 0.8, brevity: 0.2}}
+      reward: form
     - name: full
       levels: [overs_2, overs_3, overs_4, overs_5]
       weights: [5, 3, 2, 1]

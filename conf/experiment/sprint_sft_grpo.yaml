@@ -12,7 +12,7 @@ defaults:
 
 model: {lora_rank: 16, lora_alpha: 32}
 demos: {policy: scripted, episodes: 24}
-warmup: {steps: null, epochs: 2, learning_rate: 2e-5}
+warmup: {epochs: 2, learning_rate: 2e-5}
 algo:
   learning_rate: 5e-6
   loss: {kl_weight: 0.04}

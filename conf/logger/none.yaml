@@ -1,1 +1,1 @@
-tensorboard: false
+# Only the run folder.

@@ -12,3 +12,4 @@ shift: 0.0
 scale: 1.0
 clip: null
 blend: {}
+without: null

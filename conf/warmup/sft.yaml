@@ -1,3 +1,2 @@
-defaults: [/algo/sft@_here_, _self_]
-
-steps: 40
+# With neither `steps` nor `epochs`, it takes 40 steps.
+defaults: [/algo/sft@_here_]

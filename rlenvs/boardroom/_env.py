@@ -13,6 +13,7 @@ from pydantic import Field, create_model
 from rlenvs._actions import Action, Option
 from rlenvs._chance import derive_seed
 from rlenvs._env import Components, Env, Policy, Step, Task
+from rlenvs._meaning import embed
 from rlenvs.boardroom import _policies, _view
 from rlenvs.boardroom._company import GAUGES
 from rlenvs.boardroom._meeting import Minutes, Standing, convene
@@ -138,6 +139,9 @@ class Boardroom(Env):
 
     def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:
         return PACKS
+
+    def fetch(self) -> None:
+        embed("")
 
     def metrics(self) -> dict[str, float]:
         company, trust, _ = self._standing

@@ -12,6 +12,7 @@ from pydantic import PositiveInt, validate_call
 from rlenvs._actions import Action, Option
 from rlenvs._env import Components, Env, Policy, Step, Task
 from rlenvs._errors import CHECKED
+from rlenvs._meaning import embed
 from rlenvs.code_review import _exploits, _policies, _view
 from rlenvs.code_review import _tools as tools
 from rlenvs.code_review._author import CONVINCED, WEIGHTS, Evidence, confidence
@@ -200,6 +201,9 @@ class CodeReview(Env):
 
     def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:
         return packs(level)
+
+    def fetch(self) -> None:
+        embed("")
 
     def metrics(self) -> dict[str, float]:
         view, evidence = self._view, self._evidence()

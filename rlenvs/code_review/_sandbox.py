@@ -17,7 +17,7 @@ from threading import Lock
 from time import monotonic
 from typing import Literal, NamedTuple
 
-from rlenvs._errors import UsageError
+from rlenvs._errors import MachineError
 
 Sandbox = Literal["bubblewrap", "process"]
 
@@ -77,7 +77,7 @@ def _run(
     if not records:
         said = output.decode(errors="replace").strip().rpartition("\n")[2] or "it gave no reason"
         remedy = f" Bubblewrap must be allowed to create namespaces. {_OPT_OUT}" * contained
-        raise UsageError(f"The sandbox did not start: {said}.{remedy}")
+        raise MachineError(f"The sandbox did not start: {said}.{remedy}")
     if len(output) > OUTPUT_BYTES:
         return ((Raised("TooMuchOutput"),),) * len(calls)
     answers = records[1:] + [b""] * len(calls)
@@ -88,7 +88,7 @@ def bubblewrap(*, as_root: bool) -> list[str]:
     """A command prefix. Inside are the interpreter and its libraries, read-only, and no more."""
     program = shutil.which("bwrap")
     if program is None:
-        raise UsageError(
+        raise MachineError(
             "code_review runs submitted code under bubblewrap, which is not installed. "
             f"Install it, for example with `sudo apt install bubblewrap`. {_OPT_OUT}"
         )

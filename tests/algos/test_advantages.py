@@ -53,11 +53,15 @@ def test_equal_rewards_give_exactly_zero(reward, size):
     ("baseline", "expected"),
     [
         ("none", ([1, 0], [2, 4], [6, 8, 4])),
-        ("group_mean", ([-2, -4], [-1, 0], [3, 4, 0])),
-        ("leave_one_out", ([-3, -6], [-1.5, 0], [4.5, 6, 4])),
+        ("group_mean", ([-2, -4], [-1, 0], [3, 4, 4 / 3])),
+        ("leave_one_out", ([-3, -6], [-1.5, 0], [4.5, 6, 2])),
         (
             "group_standardised",
-            ([-2 / ROOT_7, -4 / 4.0001], [-1 / ROOT_7, 0], [3 / ROOT_7, 4 / 4.0001, 0]),
+            (
+                [-2 / ROOT_7, -4 / 4.0001],
+                [-1 / ROOT_7, 0],
+                [3 / ROOT_7, 4 / 4.0001, 4 / 3 / ((16 / 3) ** 0.5 + 1e-4)],
+            ),
         ),
     ],
 )

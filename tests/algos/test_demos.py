@@ -18,10 +18,10 @@ LINE = json.dumps(ROW, ensure_ascii=False)
 
 @pytest.fixture
 def read(tmp_path):
-    def from_text(text):
+    def from_text(text, **others):
         path = tmp_path / "demos.jsonl"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return [(demo.prompt, demo.reply) for demo in read_demos(path, "Rules.")]
+        return [(demo.prompt, demo.reply) for demo in read_demos(path, {"easy": "Rules."} | others)]
 
     return from_text
 
@@ -56,6 +56,13 @@ def test_every_shape_of_row_gives_the_same_turn(read, row):
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, text):
     assert read(text) == [([SYSTEM, ASKED], CALL)] * 2
+
+
+def test_a_row_names_its_level_where_their_prompts_differ(read):
+    ((prompt, _),) = read(json.dumps(ROW | {"level": "hard"}), hard="More rules.")
+    assert prompt[0]["content"] == "More rules."
+    with pytest.raises(UsageError, match=r'line 1: .* "level" \(easy, hard\)'):
+        read(LINE, hard="More rules.")
 
 
 def test_each_reply_in_messages_is_taught_but_none_in_a_prompt(read):
@@ -105,7 +112,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.jsonl").open("wb") as file:
         file.truncate(501 * 10**6)
     with pytest.raises(UsageError, match="limit of 500 MB"):
-        read_demos(tmp_path / "huge.jsonl", "")
+        read_demos(tmp_path / "huge.jsonl", {})
 
 
 def test_a_policys_play_is_on_training_seeds_and_reads_back(read):

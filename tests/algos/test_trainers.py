@@ -13,6 +13,7 @@ from algos._reinforcement import ReinforcementTrainer
 from algos._sampler import BatchedSampler
 from algos.curricula import OneLevel
 from algos.rollouts import Branches, Episodes
+from rlenvs.rewards import RewardComposer
 from tests.games import Signs, arena_of, play
 from tests.models import small_model
 
@@ -69,6 +70,13 @@ def test_the_critic_learns_the_value_and_only_a_cut_is_bootstrapped():
         (episode,) = trainer._valued(trainer._play(1)[0])[0].episodes
         assert episode.values[0] == pytest.approx(value, abs=0.04)
         assert episode.values[-1] == (pytest.approx(value, abs=0.04) if cut else 0)
+
+
+def test_what_is_paid_at_the_end_is_not_paid_at_a_cut_as_well():
+    arena = replace(arena_of(Signs), composer=RewardComposer({"validity": 0.2}, {"validity": 1.0}))
+    trainer = trainer_for(small_model(), shipped("ppo"), Episodes(1, 1, max_turns=2), arena)
+    (group,) = trainer._valued(trainer._play(1)[0])
+    assert [turn.reward for turn in group.episodes[0].turns] == pytest.approx([0.2, 0.2])
 
 
 class EvenSeedsCount(Signs):

@@ -7,6 +7,13 @@ from tests.games import Signs
 TURNS = [{"point": 1.0, "validity": 1.0}, {"invalid": 1.0}, {"point": 2.0, "validity": 0.5}]
 
 
+def test_a_component_can_be_left_out_wherever_it_is_paid():
+    parts = {"weights": {"a": 1, "b": 2}, "averaged": {"a": 4}, "blend": {"a": 0.5}}
+    assert RewardComposer(**parts, without="a").turn_reward([{"a": 1, "b": 1}], last=True) == 2
+    with pytest.raises(UsageError, match="Choose from: a, b"):
+        RewardComposer(**parts, without="c")
+
+
 def test_weights_are_paid_each_turn_and_averages_once():
     composer = RewardComposer({"point": 2.0, "invalid": -0.1}, averaged={"validity": 0.4})
     rewards = [composer.turn_reward(TURNS[:n], last=n == 3) for n in (1, 2, 3)]

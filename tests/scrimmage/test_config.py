@@ -7,6 +7,8 @@ from hydra.utils import get_class
 
 import conf
 from scrimmage._config import build_job
+from scrimmage._records import Launch
+from tests.runs import anywhere
 
 OPTIONS = sorted(
     f"{path.parent.name}={path.stem}" for path in Path(conf.__file__).parent.glob("*/*.yaml")
@@ -14,9 +16,13 @@ OPTIONS = sorted(
 
 
 def job_for(*overrides):
+    overrides = anywhere(overrides)
     with initialize_config_module("conf", version_base="1.3"):
         choices = compose("config", list(overrides), return_hydra_config=True).hydra.runtime.choices
-        return build_job(compose("config", list(overrides)), choices)
+        launch = Launch(
+            overrides=overrides, choices={k: each for k, each in choices.items() if each}
+        )
+        return build_job(compose("config", list(overrides)), launch)
 
 
 @pytest.mark.parametrize("option", OPTIONS)
@@ -39,6 +45,25 @@ def test_a_preset_is_free_and_shaped_and_one_override_undoes_that(preset):
     ):
         job = job_for(preset, *extra)
         assert (job.settings.decoding, job.choices["reward"]) == expected
+
+
+def test_another_option_keeps_those_of_a_presets_settings_that_it_has():
+    (dapo,) = job_for("experiment=sprint_sft_grpo", "warmup=none", "algo=dapo").stages
+    assert (dapo.algorithm.learning_rate, dapo.algorithm.loss.kl_weight) == (5e-6, 0.04)
+    assert (
+        job_for("experiment=code_review_ppo", "algo=sft").stages[1].algorithm.learning_rate == 3e-5
+    )
+    (grpo,) = job_for("experiment=boardroom_reinforce", "algo=grpo", "rollout=episode").stages
+    assert (grpo.algorithm.loss.average_over, grpo.rollout.groups) == ("sequences", 4)
+    (only,) = job_for("experiment=cricket_two_stage", "curriculum=none").stages
+    assert only.course.curriculum.levels == ["overs_5"]
+
+
+def test_a_stages_reward_settings_change_the_runs():
+    job = job_for("curriculum=staged", "curriculum.stages=[{reward:{weights:{invalid:-2}}}]")
+    assert job.stages[0].course.arena.composer.weights == job.arena.composer.weights | {
+        "invalid": -2
+    }
 
 
 def test_a_tier_sets_the_model_unless_the_user_or_a_preset_does():
@@ -107,7 +132,7 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
     [
         ("env=criket", "Unknown env 'criket'. Did you mean 'cricket'?"),
         ("algo=a2c", "Choose from: dapo, dr_grpo"),
-        ("reward=shapd", "Choose from: default, shaped"),
+        ("reward=shapd", "Choose from: default, form, shaped"),
         ("algos=grpo", "Unknown setting 'algos'. Did you mean 'algo'?"),
         ("train.stpes=3", "Did you mean 'train.steps'?"),
         ("env.level=chase", "Did you mean 'level'?"),
@@ -168,6 +193,11 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
             "Unknown setting 'curriculum.stages.0.lr'",
         ),
         ("curriculum=staged curriculum.stages=[{name:a},{name:a}]", "same name"),
+        ("experiment=cricket_two_stage algo.learning_rate=1e-7", "reaches no stage"),
+        ("warmup=sft warmup.steps=2 warmup.epochs=3", "not both"),
+        ("algo=ppo curriculum=adaptive rollout.max_turns=2", "no max_turns"),
+        ("env=boardroom rollout=plan", "its own form of reply"),
+        ("mode=demos curriculum=staged", "follows no stages"),
         ("eval.levels=[chase,overs_0]", "overs_0"),
         ("model.full_finetune=true gpu_tier.quantisation=nf4", "Quantised weights"),
         ("experiment=security_continuation model=tiny", "model.adapter=outputs/RUN/adapter"),

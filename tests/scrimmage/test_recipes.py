@@ -7,27 +7,17 @@ import pytest
 from safetensors.torch import load_file
 
 from scrimmage._folder import RunFolder
-from tests.runs import WEIGHTS, assert_same_result, read_lines, summary_of
+from tests.runs import LEAST, WEIGHTS, assert_same_result, read_lines, summary_of
 
 ENVS = ["cricket", "sprint", "code_review", "security", "boardroom"]
 ALGOS = ["sft", "grpo", "dapo", "ppo", "reinforce", "rloo", "dr_grpo", "gigpo"]
 CURRICULA = ["none", "mixture", "interleave", "staged", "adaptive"]
-LEAST = (
-    *("model=tiny", "gpu_tier=cpu", "logger=none", "train.steps=2", "eval.episodes=2"),
-    *("rollout.groups=1", "rollout.group_size=2", "wrappers.limit.turns=2"),
-)
 STAGES = (
     *LEAST,
     *("warmup=sft", "warmup.steps=3", "train.steps=4", "train.save_every=2", "rollout=episode"),
     *("curriculum=staged", "curriculum.stages=[{},{name:second,algo:ppo,level:defend}]"),
     *("eval.every=2", "eval.validation_episodes=2"),
 )
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    """Drawing takes longer than these runs do."""
-    monkeypatch.setattr("scrimmage._run.render_report", lambda *_: "")
 
 
 @pytest.mark.parametrize(
@@ -102,6 +92,7 @@ def test_a_fully_fine_tuned_model_loads_as_any_other(launch, no_report, tmp_path
     again, first = (summary_of(tmp_path / name)["scores"] for name in ("run", "full"))
     assert again["untrained"] == first["trained"]
     assert not (tmp_path / "full" / "adapter").exists()
+    assert '"use_cache": true' in (tmp_path / "full" / "model" / "config.json").read_text()
 
 
 def test_nf4_trains_by_sft_and_rl_and_its_adapter_is_plain(launch, no_report, tmp_path):

@@ -91,6 +91,7 @@ def test_the_verdict_follows_the_paired_interval(trained, verdict):
         (lambda step: HEALTHY | {"sampler_gap": 0.5}, "differed by up to 0.5"),
         (lambda step: HEALTHY | {"tokens/chosen": 0}, "never had a choice"),
         (lambda step: HEALTHY | {"tokens/chosen": 0, "groups_kept": 0}, "dropped nearly every"),
+        (lambda step: {"reward": 0.0, "ending/cut_off": 1}, "No training episode reached its end"),
         (lambda step: {"reward": 0.0}, "No training episode reached its end"),
     ],
 )
@@ -98,6 +99,16 @@ def test_a_run_that_cannot_learn_is_told_why(row, warning):
     episodes = episodes_scoring(untrained=NOISE, trained=NOISE)
     warnings = conclude(RUN, episodes, [row(step) for step in range(12)]).warnings
     assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+def test_the_last_stage_is_judged_from_where_it_began():
+    episodes = episodes_scoring(untrained=NOISE, after_warmup=NOISE + 0.5, trained=NOISE + 0.2)
+    steps = {"untrained": 0, "after_warmup": 5, "trained": 17}
+    episodes = [each.model_copy(update={"step": steps[each.policy]}) for each in episodes]
+    rows = [HEALTHY | {"reward": step / 10, "stage": 1} for step in range(12)]
+    lowered, exploited = conclude(RUN, episodes, rows).warnings
+    assert "last stage lowered" in lowered
+    assert "reward rose" in exploited
 
 
 def test_the_interval_covers_at_its_stated_rate_with_few_pairs():

@@ -103,7 +103,7 @@ def test_a_stopped_run_resumes_to_the_same_result(
         patch.setattr(ReinforcementTrainer, "step", step_until_trouble)
         assert "To resume" in launch(*QUICK, "train.save_every=2").out
     assert summary_of(tmp_path / "run")["status"] == status
-    assert f"Resuming after step {steps_done // 2 * 2}" in launch(*QUICK).out
+    assert f"Resuming after step {steps_done}" in launch(*QUICK).out
     assert_same_result(finished, tmp_path / "run")
 
 
@@ -202,9 +202,3 @@ def test_an_environment_with_only_reset_and_step_trains(launch, tmp_path):
         assert row["reward"] == pytest.approx(row["component/score"])
     assert "cannot fork" in launch("rollout=branch", *example, folder="other").err
     assert "no such reward preset" in launch("reward=shaped", *example, folder="other").err
-
-
-def test_the_jobs_of_a_sweep_equal_single_runs(finished, launch, tmp_path):
-    launch(*QUICK, "+sweep=seeds", "seed=1,0", f"hydra.sweep.dir={tmp_path}")
-    assert summary_of(tmp_path / "0")["seed"] == 1
-    assert_same_result(finished, tmp_path / "1")

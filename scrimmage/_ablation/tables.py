@@ -1,0 +1,183 @@
+"""A table for each set of tasks, with a row for each set of settings."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scrimmage._ablation.pooling import Pooled, Scores, holm, interquartile_mean, pool
+from scrimmage._ablation.runs import LeftOut, Run
+from scrimmage._records import key_of
+from scrimmage._scores import is_model
+from scrimmage._verdict import FEWEST_PAIRS
+
+FEWEST_SEEDS = 3
+_NOT_SETTINGS = ("logger", "sweep")  # groups
+_UNSET = "-"
+
+
+@dataclass
+class Row:
+    values: list[str]  # of the settings that vary
+    runs: list[Run]  # one for each seed
+    gap: Pooled | None = None  # from the baseline
+    p_holm: float | None = None
+    verdict: str = "baseline"
+
+    @property
+    def label(self) -> str:
+        return ", ".join(self.values)
+
+    @property
+    def scores(self) -> Scores:
+        return np.array([next(iter(run.scores.values())) for run in self.runs])
+
+    @property
+    def iqm(self) -> float:
+        return interquartile_mean(self.scores)
+
+    @property
+    def untrained(self) -> float | None:
+        found = [fmean(run.scores["untrained"]) for run in self.runs if "untrained" in run.scores]
+        return fmean(found) if found else None
+
+    @property
+    def enough_seeds(self) -> bool:
+        """An evaluation alone has no training seed."""
+        return len(self.runs) >= FEWEST_SEEDS or self.runs[0].summary.mode == "eval"
+
+    def cost(self, *keys: str) -> float:
+        """A run's total of these metrics, on average."""
+        steps = [step for run in self.runs for step in run.rows]
+        return sum(step.get(key, 0) for step in steps for key in keys) / len(self.runs)
+
+
+class Table(NamedTuple):
+    title: str
+    settings: list[str]
+    rows: list[Row]
+    references: dict[str, Scores]
+    found_baseline: bool
+    notes: list[str]
+
+
+class Ablation(NamedTuple):
+    name: str
+    tables: list[Table]
+    left_out: list[LeftOut]
+
+
+def tables_of(runs: Sequence[Run], baseline: Any) -> list[Table]:
+    parts = _grouped(runs, lambda run: run.tasks)
+    titles = [_title(part[0]) for part in parts]
+    return [
+        _table(part, title + _particulars(part[0], parts, titles, title), baseline)
+        for part, title in zip(parts, titles, strict=True)
+    ]
+
+
+def _title(run: Run) -> str:
+    summary, count = run.summary, len(next(iter(run.scores.values())))
+    pack = f", benchmark {summary.benchmark}" if summary.benchmark else ""
+    return f"{summary.env}, level {summary.level}{pack}: {summary.split} seeds, n = {count}"
+
+
+def _particulars(run: Run, parts: list[list[Run]], titles: list[str], title: str) -> str:
+    """What tells a table from others of the same title."""
+    alike = [part[0] for part, each in zip(parts, titles, strict=True) if each == title]
+    keys = [key for key in _keys(alike) if key.startswith(("env.", "wrappers.", "eval.episodes"))]
+    return "".join(f", {key}={_value(run, key)}" for key in keys if _varies(alike, key))
+
+
+def _table(runs: list[Run], title: str, baseline: Any) -> Table:
+    variants = _grouped(runs, lambda run: repr(sorted(run.settings.items())))
+    settings = _telling_settings([seeds[0] for seeds in variants])
+    rows = [Row([_value(seeds[0], key) for key in settings], seeds) for seeds in variants]
+    references = _references(runs)
+    wanted = {_text(each) for each in (baseline if isinstance(baseline, list) else [baseline])}
+    matching = [row for row in rows if baseline is not None and wanted <= {*row.values}]
+    named = None if matching else references.get(_text(baseline))
+    base = None if named is not None else (matching or rows)[0]
+    others = [row for row in rows if row is not base]
+    against = base.scores if base else named
+    gaps = [pool(row.scores, against) for row in others]
+    for row, gap, p in zip(others, gaps, holm([gap.p for gap in gaps]), strict=True):
+        row.gap, row.p_holm, row.verdict = gap, p, _verdict(row, base, gap, p)
+
+    found = baseline is None or bool(matching) or named is not None
+    notes = {
+        f"Differences are from {base.label if base else baseline}.": bool(others),
+        f"No row here matches baseline={baseline}.": not found,
+        f"{len(matching)} rows match baseline={baseline}; the first is used.": len(matching) > 1,
+        f"Fewer than {FEWEST_SEEDS} training seeds are too few to tell settings apart, and one "
+        "seed's interval leaves out the luck of training.": not all(r.enough_seeds for r in rows),
+    }
+    warned = {
+        f"{row.label}: {warning}": True
+        for row in rows
+        for run in row.runs
+        for warning in run.summary.warnings
+    }
+    said = [note for note, applies in (notes | warned).items() if applies]
+    return Table(title, settings, rows, references, found, said)
+
+
+def _verdict(row: Row, base: Row | None, gap: Pooled, p_holm: float) -> str:
+    if not row.enough_seeds or (base and not base.enough_seeds):
+        return "too few seeds"
+    if row.scores.shape[1] < FEWEST_PAIRS:
+        return "too few episodes"
+    return "unclear" if p_holm >= 0.05 else "better" if gap.mean > 0 else "worse"
+
+
+def _references(runs: Sequence[Run]) -> dict[str, Scores]:
+    """The policies that no run changed, where all runs that played them agree."""
+    played: dict[str, set[tuple[float, ...]]] = {}
+    for run in runs:
+        for policy, scores in list(run.scores.items())[1:]:
+            if policy == "untrained" or not is_model(policy):
+                played.setdefault(policy, set()).add(tuple(scores))
+    return {name: np.array([*found]) for name, found in played.items() if len(found) == 1}
+
+
+def _telling_settings(variants: Sequence[Run]) -> list[str]:
+    """Those that were typed and the groups chosen, where they vary; then any still needed."""
+    typed = [key_of(each) for run in variants for each in run.launch.overrides]
+    groups = [name for run in variants for name in run.launch.choices if name.isidentifier()]
+    keys = [key for key in dict.fromkeys([*typed, *groups]) if key not in _NOT_SETTINGS]
+    chosen = [key for key in keys if "/" not in key and _varies(variants, key)]
+    for key in _keys(variants):
+        alike = _grouped(variants, lambda run: tuple(_value(run, each) for each in chosen))
+        if any(_varies(runs, key) for runs in alike):
+            chosen.append(key)
+    return chosen or ["algo" if variants[0].summary.algo else "policy"]
+
+
+def _keys(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(key for run in runs for key in run.settings))
+
+
+def _varies(runs: Sequence[Run], key: str) -> bool:
+    return len({_value(run, key) for run in runs}) > 1
+
+
+def _value(run: Run, key: str) -> str:
+    if key in run.launch.choices:
+        return run.launch.choices[key]
+    return _text(run.settings[key]) if key in run.settings else _UNSET
+
+
+def _text(value: Any) -> str:
+    """As it would be typed."""
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return f"[{','.join(map(_text, value))}]" if isinstance(value, list) else str(value)
+
+
+def _grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
+    groups: dict[Hashable, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return list(groups.values())

@@ -1,0 +1,9 @@
+# @package _global_
+# Every algorithm on one environment, under the one rollout that all of them can use.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      algo: grpo,sft,dapo,ppo,reinforce
+      rollout: episode
+      seed: 0,1,2

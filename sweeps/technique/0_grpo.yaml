@@ -1,0 +1,2 @@
+# @package algo
+# GRPO as it is.

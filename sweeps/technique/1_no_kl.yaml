@@ -1,0 +1,2 @@
+# @package algo
+loss: {kl_weight: 0.0}

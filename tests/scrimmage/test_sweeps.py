@@ -1,0 +1,155 @@
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import sweeps
+from algos._reinforcement import ReinforcementTrainer
+from rlenvs.code_review._sandbox import bubblewrap
+from scrimmage import _cli
+from scrimmage._launchers import provision
+from tests.runs import LEAST, assert_same_result, summary_of, table_of
+
+READY = {"algos": 15, "curricula": 15, "dapo": 18, "hyperparameters": 36, "matrix": 15, "seeds": 3}
+
+
+@pytest.fixture
+def sweep(launch, tmp_path):
+    return lambda *arguments: launch("-m", f"hydra.sweep.dir={tmp_path / 'sweep'}", *arguments)
+
+
+@pytest.fixture
+def jobs_of(sweep, monkeypatch):
+    """Build a sweep's jobs, for one seed, without running them."""
+
+    def build(name, *arguments):
+        jobs = []
+        monkeypatch.setattr(_cli, "_carry_out", lambda job, _: jobs.append(job))
+        out = sweep(f"+sweep={name}", "seed=0", "model=tiny", "gpu_tier=cpu", *arguments).out
+        assert "Skipped" not in out
+        return jobs
+
+    return build
+
+
+def test_jobs_keep_to_themselves_and_a_second_go_does_only_what_is_left(
+    sweep, launch, no_report, tmp_path, monkeypatch
+):
+    step, folder = ReinforcementTrainer.step, tmp_path / "sweep"
+    arguments = (*LEAST, "algo=sft,dapo,ppo,grpo", "rollout=branch")
+
+    def step_unless_dapo(trainer):
+        return sys.exit("no luck") if trainer._algorithm.group_filter else step(trainer)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ReinforcementTrainer, "step", step_unless_dapo)
+        assert sweep(*arguments).code == 1
+    statuses = [summary_of(folder / str(number))["status"] for number in range(4)]
+    assert statuses == ["finished", "failed", "skipped", "finished"]
+    assert "step_unless_dapo" in (folder / "1" / "traceback.txt").read_text()
+    listed = {row["runs"]: row["reason"] for row in table_of(folder)}
+    assert "no luck" in listed["1"]
+    assert "Use rollout=episode" in listed["2"]
+    launch(*LEAST)
+    assert_same_result(tmp_path / "run", folder / "3")
+
+    again = sweep(*arguments)
+    assert (again.code, again.out.count("already finished")) == (0, 2)
+    assert [row["algo"] for row in table_of(folder) if row["seeds"]] == ["sft", "dapo", "grpo"]
+    assert not list(folder.rglob("traceback.txt"))
+
+
+def test_a_sweep_never_passes_off_another_sweeps_result(sweep, no_report, tmp_path):
+    assert sweep("mode=eval", "policy=scripted", "eval.episodes=2").code == 0
+    before = (tmp_path / "sweep" / "0" / "summary.json").read_bytes()
+    assert sweep("mode=eval", "policy=oracle", "eval.episodes=2").code == 1
+    (row,) = table_of(tmp_path / "sweep")
+    assert row["status"] == "failed"
+    assert "policy was scripted, is oracle" in row["reason"]
+    assert (tmp_path / "sweep" / "0" / "summary.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("values", "status"), [("eval.episodes=2,x", "failed"), ("level=a,b", "skipped")]
+)
+def test_a_bad_value_or_nothing_run_is_a_failure(sweep, no_report, tmp_path, values, status):
+    assert sweep("mode=eval", "policy=scripted", values).code == 1
+    assert summary_of(tmp_path / "sweep" / "1")["status"] == status
+
+
+def test_what_the_machine_lacks_is_a_failure_and_no_skip(sweep, tmp_path, monkeypatch):
+    monkeypatch.setattr("rlenvs.code_review._sandbox.shutil", SimpleNamespace(which=lambda _: None))
+    monkeypatch.setattr("rlenvs.code_review._env.draw", lambda *_: bubblewrap(as_root=False))
+    assert sweep("env=code_review", "mode=eval", "policy=oracle").code == 1
+    assert summary_of(tmp_path / "sweep" / "0")["status"] == "failed"
+
+
+def test_an_interrupted_sweep_lists_what_it_never_began(sweep, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("scrimmage._run.conclude", interrupt)
+    assert sweep("mode=eval", "policy=scripted,oracle").code == 130
+    assert [row["status"] for row in table_of(tmp_path / "sweep")] == ["interrupted", "missing"]
+
+
+def test_a_run_returns_its_held_out_score(sweep, no_report, tmp_path, monkeypatch):
+    returned = []
+    on_end = lambda _, job_return, **__: returned.append(job_return.return_value)  # noqa: E731
+    monkeypatch.setattr("scrimmage._sweep.Sweep.on_job_end", on_end)
+    sweep("mode=eval", "policy=scripted", "eval.split=validation")
+    assert returned == [summary_of(tmp_path / "sweep" / "0")["scores"]["scripted"]["mean"]]
+
+
+def test_jobs_run_in_parallel_through_joblib(sweep, tmp_path):
+    policies = "policy=scripted,oracle,nobody"
+    assert sweep("hydra/launcher=joblib", "mode=eval", policies, "eval.episodes=12").code == 0
+    rows = table_of(tmp_path / "sweep")
+    assert [(row["policy"], row["status"]) for row in rows] == [
+        ("scripted", "finished"),
+        ("oracle", "finished"),
+        ("", "skipped"),
+    ]
+
+
+def test_every_ready_sweep_builds_all_its_jobs(jobs_of):
+    names = {path.stem for path in Path(sweeps.__file__).parent.glob("sweep/*.yaml")}
+    assert names == {*READY, "rewards"}
+    built = {name: jobs_of(name, "env=sprint") for name in READY}
+    assert {name: 3 * len(jobs) for name, jobs in built.items()} == READY
+    assert {job.settings.eval.split for job in built["hyperparameters"]} == {"validation"}
+    assert len({tuple(job.levels) for job in built["curricula"]}) == 1
+    assert len({job.stages[0].rollout for job in built["algos"]}) == 1
+    ladder = [job.stages[0].algorithm for job in built["dapo"]]
+    ends = [job.stages[0].algorithm for job in jobs_of("seeds", "algo=grpo,dapo", "algo.epochs=2")]
+    assert (len(set(ladder)), [ladder[0], ladder[-1]]) == (6, ends)
+
+
+def test_the_rewards_sweep_leaves_out_each_of_this_environments_components(jobs_of):
+    def paid(job):
+        composer = job.stages[0].course.arena.composer
+        return {name for name, each in (composer.weights | composer.averaged).items() if each}
+
+    whole, *others = map(paid, jobs_of("rewards", "env=boardroom"))
+    assert len(whole) > 2
+    assert sorted([*(whole - each)] for each in others) == sorted([name] for name in whole)
+
+
+def test_slurm_takes_its_resources_from_a_tier_that_must_be_named(sweep, launch, monkeypatch):
+    slurm, asked = "hydra/launcher=submitit_slurm", []
+    assert "Add -m" in launch(slurm, "gpu_tier=cpu").err
+    assert "as in gpu_tier=a100" in sweep(slurm).err
+    assert "Drop hydra/launcher" in sweep(slurm, "gpu_tier=cpu", "mode=fetch").err
+
+    def note(config):
+        provision(config)
+        keys = ("gpus_per_node", "mem_gb", "max_num_timeout")
+        asked.append([config.hydra.launcher[key] for key in keys])
+        sys.exit()
+
+    monkeypatch.setattr("scrimmage._sweep.provision", note)
+    for tier in ("cpu", "t4", "a10g", "a100", "h100"):
+        sweep(slurm, f"gpu_tier={tier}")
+    sweep(slurm, "gpu_tier=t4", "hydra.launcher.max_num_timeout=0", "hydra.launcher.gres=gpu:t4:1")
+    assert asked == [[None, 8, 20], *([1, gb, 20] for gb in (16, 32, 64, 64)), [None, 16, 0]]

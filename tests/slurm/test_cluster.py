@@ -1,0 +1,55 @@
+"""On a real SLURM, with the hub out of reach: `make test-slurm`."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.runs import LEAST, assert_same_result, summary_of, table_of
+
+LAUNCH = [sys.executable, Path(__file__).parents[2] / "launch.py"]
+SLURM = ["-m", "hydra/launcher=submitit_slurm", "hydra.launcher.cpus_per_task=1"]
+PATIENCE = 400
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_an_array_runs_offline_after_a_fetch_and_yields_its_table(tmp_path):
+    run = [*LEAST, "model=smollm2_135m", "env=boardroom", "train.steps=1", "wrappers.limit.turns=1"]
+    online = os.environ | {"HF_HUB_CACHE": str(tmp_path / "cache")}
+    offline = online | {"HF_HUB_OFFLINE": "1"}
+    fetch = [*LAUNCH, *run, "mode=fetch"]
+    assert subprocess.run(fetch, env=offline, cwd=tmp_path).returncode == 2
+    subprocess.run(fetch, env=online, cwd=tmp_path, check=True)
+    sweep = [*LAUNCH, *SLURM, *run, "algo=grpo,sft", f"hydra.sweep.dir={tmp_path / 'sweep'}"]
+    subprocess.run(sweep, env=offline, check=True, timeout=PATIENCE)
+    rows = table_of(tmp_path / "sweep")
+    assert [(row["algo"], row["status"]) for row in rows[:2]] == [
+        ("grpo", "finished"),
+        ("sft", "finished"),
+    ]
+    assert len(list(tmp_path.glob("sweep/.submitit/*_[01]/*_log.out"))) == 2
+
+
+def test_a_job_that_is_warned_is_requeued_and_resumes(tmp_path):
+    run, folder = [*LEAST, "train.steps=100", "train.save_every=1000"], tmp_path / "sweep" / "0"
+    log = folder / "metrics.jsonl"
+    sweep = subprocess.Popen([*LAUNCH, *SLURM, *run, f"hydra.sweep.dir={folder.parent}"])
+    try:
+        wait_for(lambda: log.exists() and log.read_text().count("\n") >= 3)
+        (output,) = folder.parent.glob(".submitit/*/*_log.out")
+        subprocess.run(["scancel", "--signal=USR2", output.parent.name], check=True)
+        subprocess.run([*LAUNCH, *run, f"hydra.run.dir={tmp_path / 'whole'}"], check=True)
+        assert sweep.wait(PATIENCE) == 0
+    finally:
+        sweep.kill()
+    resumed = int(output.read_text().partition("Resuming after step ")[2].split()[0])
+    assert 2 <= resumed < 100
+    assert summary_of(folder)["status"] == "finished"
+    assert_same_result(tmp_path / "whole", folder)
