@@ -62,7 +62,7 @@ def interval(estimate: Estimate, sign: str = "") -> str:
 
 
 def show_table(title: str | None, columns: list[str], rows: list[list[str]]) -> None:
-    table = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(*columns, title=title, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False)
     for row in rows:
         table.add_row(*row)
     table.columns[0].no_wrap = True
