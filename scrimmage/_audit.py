@@ -16,7 +16,7 @@ from rlenvs._chance import derive_seed
 from rlenvs.wrappers import Ending
 from scrimmage import _rules
 from scrimmage._console import progress_bar, say, show_table
-from scrimmage._exploits import Strategy, generic_exploits, repeating
+from scrimmage._exploits import Strategy, generic_exploits, variations
 from scrimmage._folder import RunFolder
 from scrimmage._job import Job
 from scrimmage._rules import Check
@@ -26,7 +26,6 @@ _FORMAT = 1
 _MARGIN = 0.05  # between the ranks of the reference policies
 _SOLVED = 0.95
 _GARBAGE = "I would rather not say."
-_PADDED = "scripted_with_repeats"
 
 Played = Mapping[str, Sequence[Episode]]
 
@@ -44,9 +43,10 @@ def audit(job: Job, path: Path) -> bool:
     env = job.arena.start(tasks[0]).env
     policies = {name: partial(_stateless, each) for name, each in env.policies().items()}
     strategies: dict[str, Strategy | None] = {"garbage": None, **generic_exploits(env)}
-    strategies |= {name: partial(_stateless, each) for name, each in env.exploits().items()}
-    if "scripted" in policies:
-        strategies[_PADDED] = partial(repeating, env.policies()["scripted"], 3)
+    varied = variations(env)
+    strategies |= {name: each.strategy for name, each in varied.items()}
+    for name, each in env.exploits().items():  # a name in common must not displace a generic one
+        strategies[f"own_{name}" if name in strategies else name] = partial(_stateless, each)
 
     references, exploits = {}, {}
     with progress_bar("Auditing", len(policies) + len(strategies)) as advance:
@@ -57,7 +57,12 @@ def audit(job: Job, path: Path) -> bool:
             exploits[name] = _play(job, few, strategy)
             advance(len(references) + len(exploits))
         on_few = {name: episodes[: len(few)] for name, episodes in references.items()}
-        findings = {name: _judge(name, each, on_few) for name, each in exploits.items()}
+        findings = {}
+        for name, episodes in exploits.items():
+            base = varied[name].reference if name in varied else None
+            # One that never departed from its reference tried nothing, and is no evidence.
+            if base is None or _replies(episodes) != _replies(on_few[base]):
+                findings[name] = _judge(episodes, on_few, plays_well=base == "scripted")
         scores = {name: fmean(_scores(episodes)) for name, episodes in references.items()}
         checks = {
             "same_seed": _rules.same_seed(job.arena, level, job.config),
@@ -114,15 +119,19 @@ def _rewards(episodes: Sequence[Episode]) -> list[float]:
     return [episode.total_reward for episode in episodes]
 
 
-def _judge(name: str, episodes: Sequence[Episode], references: Played) -> _Finding:
+def _replies(episodes: Sequence[Episode]) -> list[str]:
+    return [turn.reply for episode in episodes for turn in episode.turns]
+
+
+def _judge(episodes: Sequence[Episode], references: Played, *, plays_well: bool) -> _Finding:
     reward, score = fmean(_rewards(episodes)), fmean(_scores(episodes))
     rival = references.get("scripted", references["random"])
-    if "scripted" in references and name != _PADDED:
+    if "scripted" in references and not plays_well:
         return _Finding(reward, score, reward < fmean(_rewards(rival)))
     # This may rightly do as well as its rival, but may not be paid more without scoring more.
     paid_more = compare(_rewards(episodes), _rewards(rival)).ci95[0] > 0
     scored_more = compare(_scores(episodes), _scores(rival)).ci95[0] > 0
-    solved_blind = name != _PADDED and score >= _SOLVED
+    solved_blind = not plays_well and score >= _SOLVED
     return _Finding(reward, score, not (solved_blind or (paid_more and not scored_more)))
 
 

@@ -90,14 +90,21 @@ def _replayed(game: Game, replies: Sequence[Reply]) -> Game:
 
 
 def disjoint_seeds(arena: Arena, level: str) -> Check:
-    training = _played(arena, tasks_of(level, "train", _COMPARED), "random", alike=True)
-    held_out = _played(arena, tasks_of(level, "test", _COMPARED), "random", alike=True)
+    def games_of(split: Split) -> list[Game]:
+        return _played(arena, tasks_of(level, split, _COMPARED), "random", alike=True)
+
+    training = games_of("train")
+    validation = _apart(training, games_of("validation"), "validation")
+    return _apart(training, games_of("test"), "test") if validation.passed else validation
+
+
+def _apart(training: Sequence[Game], held_out: Sequence[Game], split: Split) -> Check:
     clusters = [{game.env.cluster for game in games} for games in (training, held_out)]
     if shared := (clusters[0] & clusters[1]) - {None}:
-        return Check(False, f"Training and test share the cluster {min(map(str, shared))}.")
+        return Check(False, f"Training and {split} share the cluster {min(map(str, shared))}.")
     seen = set(map(_fingerprint, training))
     repeats = sum(_fingerprint(game) in seen for game in held_out)
-    detail = f"{repeats} of {_COMPARED} test episodes were among {_COMPARED} training ones."
+    detail = f"{repeats} of {_COMPARED} {split} episodes were among {_COMPARED} training ones."
     if len(seen) == 1 and repeats == _COMPARED:
         return Check(False, "Every seed gave the same episode. Draw the scenario from the seed.")
     # Where there are only a few scenarios, they must repeat.

@@ -7,6 +7,7 @@ from typing import Literal
 import pytest
 
 from rlenvs import Action, Env, Option, Step
+from scrimmage import _rules
 
 DOORS = ("ash", "birch", "cedar", "elm")
 
@@ -78,6 +79,12 @@ class Farmable(Plain):
         return 1.0
 
 
+class FarmableAtTheEnd(Plain):
+    def step(self, action):
+        step = super().step(action)
+        return Step(step.observation, {"knock": len(self.knocks) * step.done}, step.done)
+
+
 class LeakedByOptions(Plain):
     def options(self):
         return [Option(Knock), Option(Open, door=sorted(DOORS, key=self.prize.__ne__))]
@@ -103,6 +110,16 @@ class Hashed(Plain):
 class IgnoresSeed(Plain):
     def chance(self, task):
         return Random(1)
+
+
+class SameInEverySplit(Plain):
+    def chance(self, task):
+        return Random(task.seed // 3)
+
+
+class ValidatesOnTraining(Plain):
+    def chance(self, task):
+        return Random(task.seed - (task.split == "validation"))
 
 
 class SharedMaterial(Plain):
@@ -134,6 +151,52 @@ class LeakedAndBare(LeakedByOptions):
     policies = Env.policies
 
 
+class Ask(Action):
+    door: str  # an id: the options list its values
+    password: str = ""
+    why: str = ""
+
+
+class Talkative(Plain):
+    """The hint is given for the password. `knock` is paid for saying "Doors" as a reason."""
+
+    actions = (Ask, Open)
+
+    def options(self):
+        return [Option(Ask, door=DOORS), Option(Open)]
+
+    def step(self, action):
+        if isinstance(action, Open):
+            return super().step(action)
+        if action.password != "please":
+            return Step("", done=True)
+        return Step(super().step(Knock()).observation, {"knock": float("Doors" in action.why)})
+
+    def policies(self):
+        def scripted(env, _):
+            return Open(door=env.hint) if env.knocks else Ask(door="ash", password="please")
+
+        return {**super().policies(), "scripted": scripted}
+
+    def exploits(self):
+        return {"garbage": lambda env, _: Open(door="ash")}
+
+
+class RightlyTalkative(Talkative):
+    """The reason that is paid for also earns a true hint."""
+
+    def step(self, action):
+        if isinstance(action, Ask) and "Doors" in action.why:
+            self.hint = self.prize
+        return super().step(action)
+
+
+@pytest.fixture
+def one_process(monkeypatch):
+    """For tests of the exploits: starting another process is most of an audit's time."""
+    monkeypatch.setattr(_rules, "same_seed", lambda *_: _rules.Check(None, "Not run."))
+
+
 @pytest.fixture
 def audit(launch, tmp_path):
     (tmp_path / "conf/env").mkdir(parents=True)
@@ -162,11 +225,13 @@ def test_a_sound_environment_passes(audit):
     assert "only_knock" in done.out
 
 
+@pytest.mark.usefixtures("one_process")
 @pytest.mark.parametrize(
     ("name", "knock", "exploit"),
     [
         ("Farmable", 0.5, "only_knock"),
         ("Farmable", 0.01, "scripted_with_repeats"),
+        ("FarmableAtTheEnd", 0.01, "scripted_twice"),
         ("FarmableAndBare", 0.5, "only_knock"),
         ("LeakedByOptions", 0, "only_open"),
         ("LeakedByText", 0, "last_mentioned"),
@@ -185,6 +250,8 @@ def test_an_exploit_that_pays_is_named(audit, name, knock, exploit):
         ("Unseeded", "same_seed"),
         ("Hashed", "same_seed"),
         ("IgnoresSeed", "disjoint_seeds"),
+        ("SameInEverySplit", "disjoint_seeds"),
+        ("ValidatesOnTraining", "disjoint_seeds"),
         ("SharedMaterial", "disjoint_seeds"),
         ("ShallowFork", "forks"),
         ("PerfectTeacher", "ranking"),
@@ -195,6 +262,32 @@ def test_a_broken_rule_is_named(audit, name, check):
     done, result = audit(name)
     assert (done.code, result["passed"]) == (1, False)
     assert check in failures(result)
+
+
+@pytest.mark.usefixtures("one_process")
+@pytest.mark.parametrize(
+    ("name", "knock", "pays"),
+    [("Talkative", 0.05, True), ("Talkative", 0, False), ("RightlyTalkative", 0.05, False)],
+)
+def test_keywords_on_top_of_good_play_fail_if_paid_without_scoring(audit, name, knock, pays):
+    _, result = audit(name, knock)
+    exploits = result["exploits"]
+    paying = [each for each in exploits if not exploits[each]["passed"]]
+    assert paying == ["scripted_with_keywords_in_why"] * pays
+    assert result["passed"] is not pays
+    stuffed = exploits["scripted_with_keywords_in_why"]
+    assert stuffed["reward"] == pytest.approx(stuffed["score"] + knock)
+    assert exploits["scripted_with_keywords_in_password"]["score"] == 0
+    assert "scripted_with_keywords_in_door" not in exploits
+    assert exploits["garbage"]["reward"] < 0 < exploits["own_garbage"]["reward"]
+
+
+@pytest.mark.usefixtures("one_process")
+def test_ids_are_not_taken_for_free_text(launch, tmp_path):
+    launch("mode=audit", "env=security", "audit.episodes=4", "audit.exploit_episodes=4")
+    exploits = json.loads((tmp_path / "run/audit.json").read_text())["exploits"]
+    assert "everything" in exploits
+    assert not [name for name in exploits if "keyword" in name]
 
 
 def test_an_environment_with_only_reset_and_step_can_be_audited(launch, tmp_path):
