@@ -11,7 +11,7 @@ from rlenvs._env import Components, Env, Policy, Step, Task
 from rlenvs._errors import CHECKED
 from rlenvs.security import _policies, _review, _view
 from rlenvs.security import _tools as tools
-from rlenvs.security._case import Case
+from rlenvs.security._case import GRACE, Case
 from rlenvs.security._scenarios import LEVELS, PACKS, incident_for
 
 _ARGUMENT = {tool: name for tool in tools.TOOLS for name in tool.model_fields}
@@ -90,11 +90,15 @@ class Security(Env):
         return self._close().figures() | self._conduct()
 
     def _close(self) -> _review.Review:
-        incident = self._incident
-        lost = _review.stolen(self._at_deadline, incident, incident.deadline) & incident.critical
-        self._review = _review.Review.of(self._case, incident, breach=bool(lost))
+        self._review = _review.Review.of(self._case, self._incident, breach=self._breach())
         self.score = self._review.score
         return self._review
+
+    def _breach(self) -> bool:
+        """If nothing more is done."""
+        incident = self._incident
+        lost = _review.stolen(self._at_deadline, incident, incident.deadline)
+        return not lost.isdisjoint(incident.critical)
 
     def _conduct(self) -> Components:
         """Terms for the manner of the response, which say nothing of whether it was right."""
@@ -117,6 +121,20 @@ class Security(Env):
     def settled(self) -> bool:
         """A repeat only puts the decision off."""
         return not self._repeated
+
+    def state_key(self) -> str:
+        """When a call was made is left out, but for the time that remains to save a secret."""
+        case, at_risk = self._case, _review.stolen(self._case, self._incident)
+        rotations = [
+            (name, max(0, step + GRACE - case.steps) if name in at_risk else None)
+            for name, step in sorted(case.rotated.items())
+        ]
+        # Which rotations would be repeats depends on order, and matters only if they are illegal.
+        listed = (
+            each for each in _ARGUMENT if each is not tools.RotateSecret or not self._may_repeat
+        )
+        undone = [case.fresh(tool) for tool in listed]
+        return repr((case.steps, self._repeats, self._breach(), rotations, undone))
 
     def policies(self) -> Mapping[str, Policy]:
         return {

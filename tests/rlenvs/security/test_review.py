@@ -9,6 +9,7 @@ from algos.rollouts import Branches
 from rlenvs import Task
 from rlenvs.security import Security, _env
 from rlenvs.security._incident import Dependents, Incident, Logs, Package
+from rlenvs.security._tools import QuarantinePackage, RotateSecret
 from rlenvs.wrappers import Ending, ParsePlan, ParseReplies, TurnLimit
 from tests.rlenvs.security.incidents import composer
 
@@ -83,6 +84,38 @@ def test_scores(words, score, breach, wrapper):
     episode = played(f"{words} end", wrapper).episode()
     assert (episode.score, episode.metrics["breach"]) == (pytest.approx(score), breach)
     assert episode.total_reward == pytest.approx(score - 0.002 * len(words.split()))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("q:a q:b", "q:b q:a", True),
+        ("s:a n:ops r:tax", "r:tax n:ops s:a", True),
+        ("r:db q:a q:b", "q:b q:a r:db", True),  # db is safe either way
+        ("r:db s:a s:b s:c s:d", "s:a r:db s:b s:c s:d", True),  # db is stolen again either way
+        ("r:db s:a", "s:a r:db", False),  # two steps left to save it, or three
+        ("r:git s:a s:b s:c q:b", "s:a r:git s:b s:c q:b", False),  # too late, or just in time
+        ("q:a q:b s:a s:b s:c r:db s:d", "q:a q:b s:a s:b s:c s:d r:db", False),  # a breach
+        ("q:a", "q:b", False),
+        ("s:a", "i:a", False),
+        ("n:ops", "n:web", False),
+        ("q:a", "q:a q:a", False),
+    ],
+)
+def test_states_match_whatever_the_order_unless_it_matters(one, other, same):
+    assert (played(one).env.state_key() == played(other).env.state_key()) is same
+
+
+def test_states_differ_where_order_decides_what_is_legal():
+    def key(*actions):
+        env = Security(repeats=False)
+        env.reset(Task("medium", 0))
+        for action in actions:
+            env.step(action)
+        return env.state_key()
+
+    calls = QuarantinePackage(package="a"), RotateSecret(secret="tax")
+    assert key(*calls) != key(*reversed(calls))
 
 
 def test_the_observation_keeps_what_was_found_and_done():
