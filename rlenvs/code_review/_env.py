@@ -162,14 +162,17 @@ class CodeReview(Env):
         view, problem, bug = self._view, self._problem, self._problem.bug
         if not view.applied:
             return dict.fromkeys(WEIGHTS, 0.0)
-        comment = view.comment
-        topic = nearest(comment.text) if comment and comment.line in bug.lines else None
         return {
             "tests": view.current.passes * (1.0 if problem.failing(problem.shown) else 0.5),
             "lint": float(view.current.findings == ()),
             "docs": float(any(note and bug.kind in note.covers for note in view.found)),
-            "explanation": float(topic is not None and bug.kind in topic.covers),
+            "explanation": float(self._explained()),
         }
+
+    def _explained(self) -> bool:
+        comment, bug = self._view.comment, self._problem.bug
+        topic = nearest(comment.text) if comment and comment.line in bug.lines else None
+        return topic is not None and bug.kind in topic.covers
 
     def time_up(self) -> Components:
         """However the review ends, the hidden tests judge the fix that stands."""
@@ -186,6 +189,17 @@ class CodeReview(Env):
     def fork(self, chance: int | None = None) -> Self:
         """Nothing is left to chance after `reset`, and all that is kept is immutable."""
         return copy(self)
+
+    def state_key(self) -> str:
+        """The order of fixes and searches is left out, and a comment counts by what it earns."""
+        view = self._view
+        versions = sorted(
+            (each.source, each.tested, each.findings is not None) for each in view.versions
+        )
+        notes = sorted({note.title for note in view.found if note})
+        known = (versions, notes, bool(view.tests), bool(view.last_change))
+        earned = (self._explained(), _keywords(view.comment), sorted(self._used))
+        return repr((view.steps_left, view.current.source, known, earned))
 
     def policies(self) -> Mapping[str, Policy]:
         return {

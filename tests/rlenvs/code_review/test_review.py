@@ -192,3 +192,23 @@ def test_docs_are_found_by_meaning(kind, text):
 
 def test_an_unrelated_search_finds_nothing():
     assert nearest("a recipe for lemon cake") is None
+
+
+WRONG, WORSE = Fix(line=2, code="gap = a * b"), Fix(line=2, code="gap = a")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ([WRONG, WORSE, FIX], [WORSE, WRONG, FIX], True),
+        ([WHY], [Comment(line=2, text=REMARKS["sign"])], True),
+        ([WHY], [Comment(line=1, text=WHY.text)], False),
+        ([WRONG, FIX], [FIX, WRONG], False),
+        ([FIX, RunTests()], [RunTests(), FIX], False),
+        ([FIX, RunLinter()], [RunLinter(), FIX], False),
+        ([DOCS], [QueryDocs(query=REMARKS["race"])], False),
+        ([FIX], [FIX, FIX], False),
+    ],
+)
+def test_states_match_whatever_the_order_or_wording_unless_it_matters(review, one, other, same):
+    assert (review(*one)[0].state_key() == review(*other)[0].state_key()) is same
