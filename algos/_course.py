@@ -55,11 +55,11 @@ class Patience:
     """A step that is not finite is skipped, but a run of them is an error."""
 
     def __init__(self) -> None:
-        self._in_a_row = 0
+        self.in_a_row = 0
 
     def note(self, *, skipped: bool) -> None:
-        self._in_a_row = self._in_a_row + 1 if skipped else 0
-        if self._in_a_row == 3:
+        self.in_a_row = self.in_a_row + 1 if skipped else 0
+        if self.in_a_row == 3:
             raise FloatingPointError(
                 "The loss or its gradient was not finite for 3 steps in a row."
             )

@@ -137,6 +137,7 @@ class ReinforcementTrainer:
             "steps_done": self.steps_done,
             "weights": self._model.trainable(),
             "learner": self._learner.state_dict(),
+            "skipped_in_a_row": self._patience.in_a_row,
             "progress": asdict(self._progress),
             "ongoing": [
                 {"task": asdict(game.task), "replies": [turn.reply for turn in game.turns]}
@@ -147,6 +148,7 @@ class ReinforcementTrainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps_done, self._progress = state["steps_done"], Progress(**state["progress"])
         self._model.restore(state["weights"])
+        self._patience.in_a_row = state["skipped_in_a_row"]
         self._learner.load_state_dict(state["learner"])
         self._ongoing = []
         for saved in state["ongoing"]:

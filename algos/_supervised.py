@@ -129,6 +129,7 @@ class SupervisedTrainer:
         return {
             "steps_done": self.steps_done,
             "weights": self._model.trainable(),
+            "skipped_in_a_row": self._patience.in_a_row,
             "adam": self._adam.state_dict(),
             "data": self._digest,
         }
@@ -141,6 +142,7 @@ class SupervisedTrainer:
             )
         self.steps_done = state["steps_done"]
         self._model.restore(state["weights"])
+        self._patience.in_a_row = state["skipped_in_a_row"]
         self._adam.load_state_dict(state["adam"])
 
 

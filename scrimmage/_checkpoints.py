@@ -37,8 +37,11 @@ class Checkpoints:
             with (self._folder.path / name).open("ab") as log:
                 os.fsync(log.fileno())
         self._path.mkdir(exist_ok=True)
-        with replacing(self._file(step)) as file:
-            torch.save(checkpoint, file)
+        try:
+            with replacing(self._file(step)) as file:
+                torch.save(checkpoint, file)
+        except RuntimeError as error:  # torch's own, over whatever broke into the writing
+            raise error.__context__ or error from None
         self._held = None
         for old in self._saved()[:-_KEPT]:
             if best_step is None or old != self._file(best_step):

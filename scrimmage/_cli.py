@@ -2,8 +2,11 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from math import nan
+from multiprocessing import parent_process
 from pathlib import Path
 
 import hydra
@@ -12,6 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from rlenvs import UsageError
+from rlenvs._errors import MachineError
 from scrimmage import _sweep
 from scrimmage._config import build_job, plain, settle_tier
 from scrimmage._folder import TRACEBACK, RunFolder
@@ -20,6 +24,7 @@ from scrimmage._mistakes import is_a_mistake, refuse
 from scrimmage._records import Launch
 from scrimmage._secrets import hidden
 from scrimmage._signals import stopping_on_signals
+from scrimmage._workers import in_own_process
 
 
 class _AuditError(Exception):
@@ -35,10 +40,21 @@ def _run(config: DictConfig) -> float | None:
     launch = Launch(
         overrides=hidden(overrides),
         choices={name: str(each) for name, each in context.runtime.choices.items() if each},
-        sweep=Path(context.sweep.dir).name if swept else None,
+        sweep=Path(context.sweep.dir).resolve().name if swept else None,
         job=context.job.num if swept else None,
     )
-    job = None
+    job = partial(_job, config, launch, folder, context.overrides.task)
+    if launch.choices["hydra/launcher"] != "joblib" or not parent_process():
+        return job()
+    try:
+        return in_own_process(job)
+    except MachineError as error:
+        _sweep.record_death(folder, launch, error)
+        return nan
+
+
+def _job(config: DictConfig, launch: Launch, folder: Path, typed: Sequence[str]) -> float | None:
+    built = None
     with stopping_on_signals():
         try:
             if config.mode == "report":
@@ -46,17 +62,17 @@ def _run(config: DictConfig) -> float | None:
 
                 report(config.runs, plain(config)["baseline"])
                 return None
-            if not swept and launch.choices["hydra/launcher"] != "basic":
+            if launch.sweep is None and launch.choices["hydra/launcher"] != "basic":
                 raise UsageError("Hydra uses a launcher only in a sweep. Add -m.")
-            config = settle_tier(config, context.overrides.task, RunFolder(folder).tier())
-            job = build_job(config, launch)
-            if swept:
+            if launch.sweep is not None:
                 (folder / TRACEBACK).unlink(missing_ok=True)
-            return _carry_out(job, folder)
+            built = build_job(settle_tier(config, typed, RunFolder(folder).tier()), launch)
+            return _carry_out(built, folder)
         except (Exception, SystemExit) as error:
-            if not swept:
+            if launch.sweep is None:
                 raise
-            _sweep.record_failure(folder, launch, error, built=job is not None)
+            may_skip = built is None and _sweep.is_scored(config)
+            _sweep.record_failure(folder, launch, error, may_skip=may_skip)
             return nan
         finally:
             with suppress(OSError):

@@ -3,7 +3,7 @@
 import json
 import platform
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from rlenvs import UsageError
 from scrimmage._files import require_format, write_text
 from scrimmage._records import FORMAT, EpisodeRecord, Launch, Outcome, Summary
 
-TRACEBACK = "traceback.txt"
+LOCK, TRACEBACK = ".lock", "traceback.txt"
 LOGS = ("metrics.jsonl", "episodes.jsonl")
 _OURS = (
     *(*LOGS, "adapter", "best_adapter", "best_model", "checkpoints", "model"),
@@ -75,12 +75,13 @@ class RunFolder:
     def claim(self, config: Mapping[str, Any], launch: Launch) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock", blocking=False).acquire()
+            lock = FileLock(self.path / LOCK, blocking=False).acquire()
         except Timeout as error:
             raise UsageError(f"Another process is using {self.path}. {_ELSEWHERE}.") from error
         with lock:
             self.earlier_run(config)
-            self.write("launch.json", launch.model_dump_json(indent=2))
+            if not (self.path / "config.yaml").exists():
+                self.write("launch.json", launch.model_dump_json(indent=2))
             self.write("config.yaml", OmegaConf.to_yaml(dict(config)))
             self._write_versions()
             yield
@@ -108,6 +109,9 @@ class RunFolder:
 
     def config(self) -> Any:
         return OmegaConf.to_container(OmegaConf.load(self.path / "config.yaml"))
+
+    def launch(self) -> Launch:
+        return Launch.model_validate_json((self.path / "launch.json").read_bytes())
 
     def summary(self) -> Outcome | None:
         """A finished run's is a whole `Summary`."""
@@ -139,6 +143,20 @@ class RunFolder:
         return (self.path / name).read_bytes().splitlines()
 
 
+def begun_jobs(sweep: Path) -> dict[int, tuple[Path, Launch]]:
+    """By number. Each says where it is, whatever hydra.sweep.subdir was."""
+    jobs = {}
+    for file in sweep.rglob("launch.json"):
+        with suppress(ValueError):  # the table lists it as unreadable
+            launch = RunFolder(file.parent).launch()
+            within_another = any(
+                (each / "sweep.json").exists() for each in file.parents if sweep in each.parents
+            )
+            if launch.job is not None and not within_another:
+                jobs[launch.job] = file.parent, launch
+    return jobs
+
+
 def decisive(config: Any) -> dict[str, Any]:
     """The settings on which a result depends, by their dotted names."""
     return {key: each for key, each in _flatten(config) if not key.startswith(_FREE_TO_CHANGE)}
@@ -146,6 +164,8 @@ def decisive(config: Any) -> dict[str, Any]:
 
 def _flatten(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in node.items():
+        if isinstance(value, list) and any(isinstance(each, Mapping) for each in value):
+            value = dict(enumerate(value))
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
         else:

@@ -29,7 +29,7 @@ def is_a_mistake(error: BaseException) -> bool:
 
 
 def _out_of_space(error: BaseException | None) -> bool:
-    """torch and safetensors wrap the system's error in their own."""
+    """Libraries wrap the system's error in their own."""
     reasons = [os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)]
     return error is not None and (
         any(reason in str(error) for reason in reasons) or _out_of_space(error.__context__)

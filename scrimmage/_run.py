@@ -7,7 +7,7 @@ from pathlib import Path
 from algos._game import ReferencePlayer
 from scrimmage._console import say, show_results
 from scrimmage._evaluation import evaluate
-from scrimmage._folder import RunFolder
+from scrimmage._folder import TRACEBACK, RunFolder
 from scrimmage._job import Job
 from scrimmage._records import Summary
 from scrimmage._report import render_report
@@ -69,6 +69,7 @@ def _carry_out(job: Job, folder: RunFolder) -> Summary:
             folder.write("report.html", render_report(finished, episodes, rows, job.config, charts))
             trackers.conclude(finished, episodes)
         folder.write_summary(finished)
+        (folder.path / TRACEBACK).unlink(missing_ok=True)
     return finished
 
 

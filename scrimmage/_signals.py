@@ -5,23 +5,30 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
 from types import FrameType
 
-_NAMES = ("SIGTERM", "SIGUSR2")  # the second is how submitit has SLURM warn of the time limit
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR2")  # the last is SLURM's warning, as submitit asks for it
+_SECONDS_TO_SAVE = 20
 
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
     """Afterwards the signal goes to its earlier handler, which under submitit requeues the job."""
-    received: list[int] = []
+    received: dict[int, float] = {}  # when each first came
 
     def stop(number: int, _: FrameType | None) -> None:
-        received.append(number)
-        if len(received) == 1:  # another must not break into the saving
+        saving = bool(received) and monotonic() - min(received.values()) < _SECONDS_TO_SAVE
+        received.setdefault(number, monotonic())
+        if not saving:
             raise KeyboardInterrupt
 
     names = _NAMES if threading.current_thread() is threading.main_thread() else ()
-    numbers = [int(each) for each in signal.Signals if each.name in names]
+    numbers = [
+        int(each)
+        for each in signal.Signals
+        if each.name in names and signal.getsignal(each) != signal.SIG_IGN
+    ]
     earlier = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
@@ -32,4 +39,4 @@ def stopping_on_signals() -> Iterator[None]:
             if callable(handler := earlier[number]):
                 handler(number, None)
         if received:
-            sys.exit(128 + received[0])
+            sys.exit(128 + next(iter(received)))

@@ -4,9 +4,13 @@ import csv
 import json
 import shutil
 import sys
+import time
+from pathlib import Path
 
 from scrimmage._cli import main
 
+LAUNCH = Path(__file__).parents[1] / "launch.py"
+PATIENCE = 400  # seconds, for another process on a busy machine
 WEIGHTS = "adapter/adapter_model.safetensors"
 QUICK = (
     "model=tiny",
@@ -55,3 +59,10 @@ def anywhere(arguments):
     """With no bubblewrap, code review runs in a plain process: `tiny` can write nothing harmful."""
     needed = any("code_review" in each for each in arguments) and not shutil.which("bwrap")
     return [*arguments, *["env.sandbox=process"] * needed]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -32,8 +32,8 @@ def report(runs: Any, baseline: Any) -> None:
 
 
 def _read(folder: Path, baseline: Any) -> Ablation:
-    runs, left_out = read_runs(folder)
-    return Ablation(folder.resolve().name, tables_of(runs, baseline), left_out)
+    found = read_runs(folder)
+    return Ablation(folder.resolve().name, tables_of(found, baseline), found.left_out)
 
 
 def _write(folder: Path, ablation: Ablation) -> None:

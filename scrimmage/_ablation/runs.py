@@ -1,6 +1,7 @@
 """Reading every run in a folder, and saying why any cannot be used."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,8 +10,8 @@ from yaml import YAMLError
 
 from rlenvs import UsageError
 from scrimmage._files import require_format
-from scrimmage._folder import TRACEBACK, RunFolder, decisive
-from scrimmage._records import FORMAT, Launch, Plan, Summary
+from scrimmage._folder import TRACEBACK, RunFolder, begun_jobs, decisive
+from scrimmage._records import FORMAT, Launch, Plan, Summary, key_of
 from scrimmage._scores import by_policy, independent_scores, split_by
 
 _UNREADABLE = (KeyError, OSError, TypeError, UsageError, ValueError, YAMLError)
@@ -35,60 +36,77 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-def read_runs(root: Path) -> tuple[list[Run], list[LeftOut]]:
+class Found(NamedTuple):
+    runs: list[Run]
+    left_out: list[LeftOut]
+    swept: list[str]  # the keys that differ among a sweep's jobs, finished or not
+
+
+def read_runs(root: Path) -> Found:
     planned: dict[Path, list[str]] = {}
-    left_out = []
+    left_out, swept = [], []
     for file in sorted(root.rglob("sweep.json")):
         try:
             plan = Plan.model_validate_json(file.read_bytes())
             require_format(file, plan.format, FORMAT)
-            planned |= _jobs(file.parent, plan)
         except _UNREADABLE as error:
             left_out.append(LeftOut(_name(file, root), "", "unreadable", _gist(error)))
+            continue
+        folders = {number: path for number, (path, _) in begun_jobs(file.parent).items()}
+        for number, job in enumerate(plan.jobs):
+            planned[folders.get(number, file.parent / str(number))] = job
+            swept += [key_of(each) for each in job if each not in plan.jobs[0]]
     found = {file.parent for name in ("summary.json", "launch.json") for file in root.rglob(name)}
     runs: dict[tuple[str, int], Run] = {}
     for path in sorted(found | planned.keys(), key=_in_number_order):
         name, overrides = _name(path, root), " ".join(planned.get(path, ()))
         try:
-            run = _read(RunFolder(path), name, overrides)
+            results = list(_read(RunFolder(path), name, overrides))
         except _UNREADABLE as error:
-            run = LeftOut(name, overrides, "unreadable", _gist(error))
-        if isinstance(run, LeftOut):
-            left_out.append(run)
-        elif (first := runs.setdefault((_key(run.settings), run.summary.seed), run)) is not run:
-            reason = f"It has the settings and seed of {first.name}, and would count twice."
-            left_out.append(LeftOut(name, " ".join(run.launch.overrides), "skipped", reason))
-    return list(runs.values()), left_out
+            results = [LeftOut(name, overrides, "unreadable", _gist(error))]
+        for each in results:
+            left_out += [each] if isinstance(each, LeftOut) else _add_once(each, runs)
+    return Found(list(runs.values()), left_out, list(dict.fromkeys(swept)))
 
 
-def _jobs(sweep: Path, plan: Plan) -> dict[Path, list[str]]:
-    """Each job's folder. One that has begun says where it is, whatever hydra.sweep.subdir was."""
-    folders = {number: sweep / str(number) for number in range(len(plan.jobs))}
-    for file in sweep.rglob("launch.json"):
-        launch = Launch.model_validate_json(file.read_bytes())
-        if launch.job in folders:
-            folders[launch.job] = file.parent
-    return {folder: plan.jobs[number] for number, folder in folders.items()}
+def _add_once(run: Run, runs: dict[tuple[str, int], Run]) -> list[LeftOut]:
+    """The seed does not reach an evaluation, so all of one setting are the same run."""
+    identity = _key(run.settings), run.summary.seed if run.summary.mode == "train" else 0
+    other = runs.setdefault(identity, run)
+    if other is run:
+        return []
+    if other.scores == run.scores:
+        reason = f"It repeats {other.name}, and would count twice."
+        return [LeftOut(run.name, " ".join(run.launch.overrides), "skipped", reason)]
+    runs[identity] = run
+    reason = f"{run.name} has the same settings and seed but other scores, and is used instead."
+    return [LeftOut(other.name, " ".join(other.launch.overrides), "conflict", reason)]
 
 
-def _read(folder: RunFolder, name: str, overrides: str) -> Run | LeftOut:
+def _read(folder: RunFolder, name: str, overrides: str) -> Iterator[Run | LeftOut]:
+    """Both, where a folder holds a finished run and a later job there was refused."""
     summary, traceback = folder.summary(), folder.path / TRACEBACK
     if summary is None:
-        return LeftOut(name, overrides, "missing", "It left no result.")
-    launch = Launch.model_validate_json((folder.path / "launch.json").read_bytes())
-    overrides = overrides or " ".join(launch.overrides)
-    if traceback.exists():  # the last job here, even if the folder holds an earlier one's result
-        return LeftOut(name, overrides, "failed", summary.error or _last_line(traceback))
-    if not isinstance(summary, Summary):
+        yield LeftOut(name, overrides, "missing", "It left no result.")
+        return
+    overrides = overrides or " ".join(folder.launch().overrides)
+    if isinstance(summary, Summary):
+        yield _finished(folder, name, summary)
+    if traceback.exists():
+        yield LeftOut(name, overrides, "failed", summary.error or _last_line(traceback))
+    elif not isinstance(summary, Summary):
         reason = summary.error or "It has not finished. The same command resumes it."
-        return LeftOut(name, overrides, summary.status, reason)
+        yield LeftOut(name, overrides, summary.status, reason)
+
+
+def _finished(folder: RunFolder, name: str, summary: Summary) -> Run:
     config, episodes = folder.config(), folder.episodes()
     final, periodic = by_policy(episodes), by_policy(episodes, "periodic").get("trained", [])
     played = [(each.level, each.seed, each.scenario) for each in final[next(iter(summary.scores))]]
     rules = [config["env"], config["wrappers"]["parse"], config["wrappers"]["limit"]]
     return Run(
         name,
-        launch,
+        folder.launch(),
         summary,
         {key: value for key, value in decisive(config).items() if key != "seed"},
         _key([rules, played]),

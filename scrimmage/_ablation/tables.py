@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scrimmage._ablation.pooling import Pooled, Scores, holm, interquartile_mean, pool
-from scrimmage._ablation.runs import LeftOut, Run
+from scrimmage._ablation.runs import Found, LeftOut, Run
 from scrimmage._records import key_of
 from scrimmage._scores import is_model
 from scrimmage._verdict import FEWEST_PAIRS
 
 FEWEST_SEEDS = 3
 _NOT_SETTINGS = ("logger", "sweep")  # groups
+_IN_THE_TITLE = ("env", "level")
 _UNSET = "-"
 
 
@@ -45,8 +46,10 @@ class Row:
 
     @property
     def enough_seeds(self) -> bool:
-        """An evaluation alone has no training seed."""
-        return len(self.runs) >= FEWEST_SEEDS or self.runs[0].summary.mode == "eval"
+        """An evaluation has no luck of training, unless it is of an adapter."""
+        run = self.runs[0]
+        untrained = run.summary.mode == "eval" and not run.settings.get("model.adapter")
+        return untrained or len(self.runs) >= FEWEST_SEEDS
 
     def cost(self, *keys: str) -> float:
         """A run's total of these metrics, on average."""
@@ -69,11 +72,11 @@ class Ablation(NamedTuple):
     left_out: list[LeftOut]
 
 
-def tables_of(runs: Sequence[Run], baseline: Any) -> list[Table]:
-    parts = _grouped(runs, lambda run: run.tasks)
+def tables_of(found: Found, baseline: Any) -> list[Table]:
+    parts = _grouped(found.runs, lambda run: run.tasks)
     titles = [_title(part[0]) for part in parts]
     return [
-        _table(part, title + _particulars(part[0], parts, titles, title), baseline)
+        _table(part, title + _particulars(part[0], parts, titles, title), baseline, found)
         for part, title in zip(parts, titles, strict=True)
     ]
 
@@ -91,9 +94,11 @@ def _particulars(run: Run, parts: list[list[Run]], titles: list[str], title: str
     return "".join(f", {key}={_value(run, key)}" for key in keys if _varies(alike, key))
 
 
-def _table(runs: list[Run], title: str, baseline: Any) -> Table:
-    variants = _grouped(runs, lambda run: repr(sorted(run.settings.items())))
-    settings = _telling_settings([seeds[0] for seeds in variants])
+def _table(runs: list[Run], title: str, baseline: Any, everything: Found) -> Table:
+    variants = _grouped(
+        runs, lambda run: frozenset((key, _value(run, key)) for key in run.settings)
+    )
+    settings = _telling_settings([seeds[0] for seeds in variants], everything.swept)
     rows = [Row([_value(seeds[0], key) for key in settings], seeds) for seeds in variants]
     references = _references(runs)
     wanted = {_text(each) for each in (baseline if isinstance(baseline, list) else [baseline])}
@@ -107,7 +112,9 @@ def _table(runs: list[Run], title: str, baseline: Any) -> Table:
         row.gap, row.p_holm, row.verdict = gap, p, _verdict(row, base, gap, p)
 
     found = baseline is None or bool(matching) or named is not None
+    lost = sum(each.status != "skipped" for each in everything.left_out)
     notes = {
+        f"Runs left out, which may belong here: {lost}.": lost > 0,
         f"Differences are from {base.label if base else baseline}.": bool(others),
         f"No row here matches baseline={baseline}.": not found,
         f"{len(matching)} rows match baseline={baseline}; the first is used.": len(matching) > 1,
@@ -142,12 +149,15 @@ def _references(runs: Sequence[Run]) -> dict[str, Scores]:
     return {name: np.array([*found]) for name, found in played.items() if len(found) == 1}
 
 
-def _telling_settings(variants: Sequence[Run]) -> list[str]:
-    """Those that were typed and the groups chosen, where they vary; then any still needed."""
+def _telling_settings(variants: Sequence[Run], swept: Sequence[str]) -> list[str]:
+    """Those that were swept; those typed and the groups, where they vary; any still needed."""
     typed = [key_of(each) for run in variants for each in run.launch.overrides]
     groups = [name for run in variants for name in run.launch.choices if name.isidentifier()]
     keys = [key for key in dict.fromkeys([*typed, *groups]) if key not in _NOT_SETTINGS]
-    chosen = [key for key in keys if "/" not in key and _varies(variants, key)]
+    asked = {
+        key for key in swept if key not in _IN_THE_TITLE and _value(variants[0], key) != _UNSET
+    }
+    chosen = [key for key in keys if "/" not in key and (key in asked or _varies(variants, key))]
     for key in _keys(variants):
         alike = _grouped(variants, lambda run: tuple(_value(run, each) for each in chosen))
         if any(_varies(runs, key) for runs in alike):
@@ -173,6 +183,8 @@ def _text(value: Any) -> str:
     """As it would be typed."""
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     return f"[{','.join(map(_text, value))}]" if isinstance(value, list) else str(value)
 
 

@@ -119,6 +119,19 @@ def test_every_run_that_is_left_out_is_listed_with_why(make, report, tmp_path):
         assert "count twice" in (tmp_path / "runs" / f"ablation.{suffix}").read_text()
 
 
+def test_a_lone_row_is_named_by_what_was_swept_and_a_repeat_that_differs_is_flagged(
+    make, report, tmp_path
+):
+    make(0.2, stages=[{"rate": 0.0}], step=5), make(0.9, stages=[{"rate": 0.0}], step=5)
+    plan = Plan(jobs=[["step=5"], ["step=5"], ["step=6"]])
+    (tmp_path / "runs" / "sweep.json").write_text(plan.model_dump_json())
+    (row,) = report()
+    assert (row["step"], row["runs"]) == ("5", "1")
+    assert [row["runs"] for row in report(status="conflict")] == ["0"]
+    make(0.5, stages=[{"rate": 1e-3}], step=5)
+    assert [row["stages.0.rate"] for row in report("baseline=0")] == ["0", "0.001"]
+
+
 def test_text_stays_text_in_every_form(make, report, tmp_path):
     odd = "=1+1 <script>|[x](y) \\input{z} $a_b$ 5% &\n#"
     make(0.5, note=odd), make(0.4, note="-0.5"), make(0.4, note="-A1")

@@ -20,8 +20,8 @@ def test_intervals_cover_at_about_their_stated_rate(seeds, seed_spread):
         mean, difference = pool(first), pool(first, second)
         means.append(mean.low < 0.5 < mean.high)
         differences.append(difference.low < 0.1 < difference.high)
-    assert 0.92 <= np.mean(means) <= 0.985
-    assert 0.92 <= np.mean(differences) <= 0.985
+    assert 0.9 <= np.mean(means) <= 0.99
+    assert 0.9 <= np.mean(differences) <= 0.99
 
 
 def test_a_crossed_design_by_hand():

@@ -1,5 +1,6 @@
 """Runs that are stopped in every way."""
 
+import io
 import multiprocessing
 import os
 import signal
@@ -7,6 +8,7 @@ import time
 from random import Random
 
 import pytest
+import torch
 
 from algos._optimiser import Optimiser
 from tests.runs import LEAST, WEIGHTS, assert_same_result, read_lines, run_main, summary_of
@@ -53,6 +55,22 @@ def test_each_signal_saves_the_last_completed_step_at_once(stop_in_step, launch,
     assert "Resuming after step 3" in launch(*RUN).out
     launch(*RUN, folder="whole")
     assert_same_result(tmp_path / "whole", tmp_path / "run")
+
+
+def test_a_signal_in_the_middle_of_saving_still_saves(launch, no_report, tmp_path, monkeypatch):
+    class Signalling(io.FileIO):
+        def write(self, content):
+            if "00002" in str(self.name) and self.tell() > 1000:
+                signal.raise_signal(signal.SIGINT)
+            return super().write(content)
+
+    monkeypatch.setattr("scrimmage._checkpoints.replacing", lambda path: Signalling(path, "w"))
+    assert launch(*RUN).code == 130
+    assert summary_of(tmp_path / "run")["status"] == "interrupted"
+    assert (
+        torch.load(max(tmp_path.glob("run/checkpoints/*.pt")))["state"]["trainer"]["steps_done"]
+        == 2
+    )
 
 
 def test_a_signals_earlier_handler_is_called_after_the_saving(stop_in_step, tmp_path):

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,9 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from algos import _tiny
 from algos._reinforcement import ReinforcementTrainer
-from tests.runs import QUICK, WEIGHTS, assert_same_result, read_lines, summary_of
-
-LAUNCH = Path(__file__).parents[2] / "launch.py"
+from tests.runs import LAUNCH, QUICK, WEIGHTS, assert_same_result, read_lines, summary_of
 
 
 def in_another_process(folder, *arguments, hash_seed="1"):

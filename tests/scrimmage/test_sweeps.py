@@ -2,14 +2,17 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
+from filelock import FileLock
 
 import sweeps
 from algos._reinforcement import ReinforcementTrainer
 from rlenvs.code_review._sandbox import bubblewrap
 from scrimmage import _cli
 from scrimmage._launchers import provision
-from tests.runs import LEAST, assert_same_result, summary_of, table_of
+from scrimmage._workers import _locks
+from tests.runs import LAUNCH, LEAST, assert_same_result, summary_of, table_of, wait_for
 
 READY = {"algos": 15, "curricula": 15, "dapo": 18, "hyperparameters": 36, "matrix": 15, "seeds": 3}
 
@@ -61,13 +64,32 @@ def test_jobs_keep_to_themselves_and_a_second_go_does_only_what_is_left(
 
 
 def test_a_sweep_never_passes_off_another_sweeps_result(sweep, no_report, tmp_path):
-    assert sweep("mode=eval", "policy=scripted", "eval.episodes=2").code == 0
-    before = (tmp_path / "sweep" / "0" / "summary.json").read_bytes()
-    assert sweep("mode=eval", "policy=oracle", "eval.episodes=2").code == 1
-    (row,) = table_of(tmp_path / "sweep")
-    assert row["status"] == "failed"
-    assert "policy was scripted, is oracle" in row["reason"]
-    assert (tmp_path / "sweep" / "0" / "summary.json").read_bytes() == before
+    folder, evaluate = tmp_path / "sweep", ("mode=eval", "eval.episodes=2")
+    assert sweep(*evaluate, "policy=scripted,oracl").code == 0
+    assert sweep(*evaluate, "policy=scripted,oracle", "logger=none").code == 0
+    assert "job 1 differs in: " in sweep(*evaluate, "policy=scripted,oracl").err
+    assert "job 1 differs in: " in sweep(*evaluate, "policy=scripted").err
+    with FileLock(folder / ".sweep.lock"):
+        assert "Another sweep" in sweep(*evaluate, "policy=scripted,oracle").err
+
+    stored = folder / "1" / "config.yaml"  # as if a default had been edited since
+    stored.write_text(stored.read_text().replace("team: herons", "team: otters"))
+    assert sweep(*evaluate, "policy=scripted,oracle").code == 1
+    assert [row["status"] for row in table_of(folder)] == ["finished", "finished", "failed"]
+    assert "env.team was otters" in table_of(folder)[-1]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ("mode=eval policy=scripted baseline=scriptd", 1),
+        ("mode=audit level=x,y", 1),
+        ("+sweep=rewards env=cricket,sprint", 2),
+        ("+sweep=dapo algo=dapo", 2),
+    ],
+)
+def test_a_sweep_that_would_mislead_does_not_succeed(sweep, no_report, arguments, code):
+    assert sweep(*arguments.split()).code == code
 
 
 @pytest.mark.parametrize(
@@ -111,6 +133,28 @@ def test_jobs_run_in_parallel_through_joblib(sweep, tmp_path):
         ("oracle", "finished"),
         ("", "skipped"),
     ]
+
+
+def test_under_joblib_a_killed_job_spares_the_other_and_a_signal_saves_it(tmp_path):
+    arguments = ["-m", *LEAST, "hydra/launcher=joblib", "seed=0,1", f"hydra.sweep.dir={tmp_path}"]
+    arguments += ["train.steps=9999", "train.save_every=9999", "eval.every=null"]
+    parent = psutil.Popen([sys.executable, LAUNCH, *arguments])
+
+    def steps(job):
+        log = tmp_path / job / "metrics.jsonl"
+        return log.read_text().count("\n") if log.exists() else 0
+
+    try:
+        wait_for(lambda: steps("0") and steps("1"))
+        lock = str(tmp_path / "0" / ".lock")
+        next(each for each in parent.children(recursive=True) if lock in _locks(each)).kill()
+        before = steps("1")
+        wait_for(lambda: (tmp_path / "0" / "traceback.txt").exists() and steps("1") > before + 3)
+    finally:
+        parent.terminate()
+    assert parent.wait(90) == 130
+    assert [row["status"] for row in table_of(tmp_path)] == ["failed", "interrupted"]
+    assert int(max(tmp_path.glob("1/checkpoints/*.pt")).stem[5:]) >= steps("1") - 1
 
 
 def test_every_ready_sweep_builds_all_its_jobs(jobs_of):

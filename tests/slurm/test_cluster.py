@@ -3,31 +3,21 @@
 import os
 import subprocess
 import sys
-import time
-from pathlib import Path
 
-from tests.runs import LEAST, assert_same_result, summary_of, table_of
+from tests.runs import LAUNCH, LEAST, PATIENCE, assert_same_result, summary_of, table_of, wait_for
 
-LAUNCH = [sys.executable, Path(__file__).parents[2] / "launch.py"]
+COMMAND = [sys.executable, LAUNCH]
 SLURM = ["-m", "hydra/launcher=submitit_slurm", "hydra.launcher.cpus_per_task=1"]
-PATIENCE = 400
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_an_array_runs_offline_after_a_fetch_and_yields_its_table(tmp_path):
     run = [*LEAST, "model=smollm2_135m", "env=boardroom", "train.steps=1", "wrappers.limit.turns=1"]
     online = os.environ | {"HF_HUB_CACHE": str(tmp_path / "cache")}
     offline = online | {"HF_HUB_OFFLINE": "1"}
-    fetch = [*LAUNCH, *run, "mode=fetch"]
+    fetch = [*COMMAND, *run, "mode=fetch"]
     assert subprocess.run(fetch, env=offline, cwd=tmp_path).returncode == 2
     subprocess.run(fetch, env=online, cwd=tmp_path, check=True)
-    sweep = [*LAUNCH, *SLURM, *run, "algo=grpo,sft", f"hydra.sweep.dir={tmp_path / 'sweep'}"]
+    sweep = [*COMMAND, *SLURM, *run, "algo=grpo,sft", f"hydra.sweep.dir={tmp_path / 'sweep'}"]
     subprocess.run(sweep, env=offline, check=True, timeout=PATIENCE)
     rows = table_of(tmp_path / "sweep")
     assert [(row["algo"], row["status"]) for row in rows[:2]] == [
@@ -40,12 +30,12 @@ def test_an_array_runs_offline_after_a_fetch_and_yields_its_table(tmp_path):
 def test_a_job_that_is_warned_is_requeued_and_resumes(tmp_path):
     run, folder = [*LEAST, "train.steps=100", "train.save_every=1000"], tmp_path / "sweep" / "0"
     log = folder / "metrics.jsonl"
-    sweep = subprocess.Popen([*LAUNCH, *SLURM, *run, f"hydra.sweep.dir={folder.parent}"])
+    sweep = subprocess.Popen([*COMMAND, *SLURM, *run, f"hydra.sweep.dir={folder.parent}"])
     try:
         wait_for(lambda: log.exists() and log.read_text().count("\n") >= 3)
         (output,) = folder.parent.glob(".submitit/*/*_log.out")
         subprocess.run(["scancel", "--signal=USR2", output.parent.name], check=True)
-        subprocess.run([*LAUNCH, *run, f"hydra.run.dir={tmp_path / 'whole'}"], check=True)
+        subprocess.run([*COMMAND, *run, f"hydra.run.dir={tmp_path / 'whole'}"], check=True)
         assert sweep.wait(PATIENCE) == 0
     finally:
         sweep.kill()
