@@ -37,7 +37,8 @@ class Game:
 
     def play(self, reply: Reply, *, cut_off: bool = False) -> Self:
         observation = self.dialogue.messages()[-1]["content"]
-        state = self.env.state_key() or observation
+        retrying = self.turns and self.turns[-1].fault  # the same state, though the text says more
+        state = self.turns[-1].state if retrying else self.env.state_key() or observation
         outcome = self.dialogue.step(reply.text)
         self.ending = outcome.ending or (Ending.CUT_OFF if cut_off else None)
         components = outcome.components | ({"score": self.env.score} if outcome.ending else {})

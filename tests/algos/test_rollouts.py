@@ -147,3 +147,10 @@ def test_slow_environments_step_together_and_keep_their_order():
 def test_the_three_sets_of_seeds_never_meet():
     splits = ("train", "validation", "test")
     assert len({episode_seed(split, number) for split in splits for number in range(500)}) == 1500
+
+
+def test_a_rejected_reply_leaves_the_state_as_it_was():
+    game = arena_of(Signs).start(Task("default", 0))
+    first, second = game.play(Reply("pass")).play(Reply("pass")).turns
+    assert first.observation != second.observation
+    assert first.state == second.state
