@@ -9,8 +9,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from scrimmage._records import Comparison, Estimate, Summary
-from scrimmage._verdict import standing
+from scrimmage._records import Comparison, Estimate, Summary, standing
 
 
 def say(text: str, style: str | None = None) -> None:

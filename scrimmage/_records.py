@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from algos.episodes import Episode
 
 FORMAT = 1
+FEWEST_PAIRS = 10  # below this, no interval can be trusted
 
 Purpose = Literal["final", "periodic", "benchmark", "probe"]
 
@@ -154,6 +155,14 @@ class Summary(Outcome):
     probes: dict[str, Comparison] = {}
     verdict: str = ""
     warnings: list[str] = []
+
+
+def standing(difference: Difference) -> str:
+    """The paired interval alone decides."""
+    low, high = difference.ci95
+    if difference.n < FEWEST_PAIRS:
+        return "too few"
+    return "better" if low > 0 else "worse" if high < 0 else "unclear"
 
 
 def best_step(rows: Sequence[Mapping[str, float]]) -> int | None:

@@ -10,9 +10,8 @@ from omegaconf import OmegaConf
 
 from scrimmage._console import interval
 from scrimmage._plots import Charts, Rows, figures
-from scrimmage._records import EpisodeRecord, Summary
+from scrimmage._records import EpisodeRecord, Summary, standing
 from scrimmage._scores import by_policy, is_model, split_by
-from scrimmage._verdict import standing
 
 _TRANSCRIPTS = 6  # the first seeds, so that none is picked for how it looks
 

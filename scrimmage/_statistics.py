@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from scrimmage._records import Difference, Estimate
 
 _ROUNDING = 1e-12  # differences this small are sums taken in another order
 _AMPLE_PAIRS = 30
+_FEW_PERMUTATIONS = 8  # pairs
 
 
 def estimate(values: Sequence[float]) -> Estimate:
@@ -45,12 +47,19 @@ def compare(first: Sequence[float], second: Sequence[float]) -> Difference:
         ci95=interval,
         n=len(gaps),
         p=p,
-        p_wilcoxon=stats.wilcoxon(gaps).pvalue if gaps.any() else 1.0,
+        p_wilcoxon=_wilcoxon(gaps),
         p_mann_whitney=stats.mannwhitneyu(first, second).pvalue if gaps.any() else 1.0,
         cohens_d=d,
         win_rate=float(np.mean(gaps > 0)),
         tie_rate=float(np.mean(gaps == 0)),
     )
+
+
+def _wilcoxon(gaps: NDArray[np.float64]) -> float:
+    """With ties, scipy's own choice for a dozen pairs is every permutation, which takes seconds."""
+    untied = gaps.all() and len(set(np.abs(gaps))) == len(gaps)
+    method = "auto" if untied or len(gaps) < _FEW_PERMUTATIONS else "asymptotic"
+    return float(stats.wilcoxon(gaps, method=method).pvalue) if gaps.any() else 1.0
 
 
 def _confidence(n: int) -> float:

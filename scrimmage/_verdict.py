@@ -3,11 +3,18 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from scrimmage._records import Difference, EpisodeRecord, Score, Summary, best_step
+from scrimmage._records import (
+    FEWEST_PAIRS,
+    Difference,
+    EpisodeRecord,
+    Score,
+    Summary,
+    best_step,
+    standing,
+)
 from scrimmage._scores import comparison, is_model, split_by, with_chance
 from scrimmage._statistics import trend
 
-FEWEST_PAIRS = 10  # below this, no interval can be trusted
 _RECENT_STEPS = 10
 # In nats. Sixteen-bit passes round differently as their batches change shape.
 _GAPS = {"float32": 0.01, "float16": 0.2, "bfloat16": 1.0}
@@ -45,14 +52,6 @@ def conclude(
             ),
         }
     )
-
-
-def standing(difference: Difference) -> str:
-    """The paired interval alone decides."""
-    low, high = difference.ci95
-    if difference.n < FEWEST_PAIRS:
-        return "too few"
-    return "better" if low > 0 else "worse" if high < 0 else "unclear"
 
 
 def _verdict(

@@ -9,9 +9,12 @@ import transformers
 from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from algos import _tiny
 from algos._language_model import LanguageModel
 from algos.hardware import Hardware
+from algos.models import Model
 
+TINY = Model(_tiny.NAME, None, 4, 8, 0.0, False, False, "sdpa", False)
 CHATML = ["<|im_start|>", "<|im_end|>"]
 CONTROL_TOKENS = {  # by the name of a real chat template, with the EOS last
     "smollm2": CHATML,

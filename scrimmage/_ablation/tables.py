@@ -9,9 +9,8 @@ import numpy as np
 
 from scrimmage._ablation.pooling import Pooled, Scores, holm, interquartile_mean, pool
 from scrimmage._ablation.runs import Found, LeftOut, Run
-from scrimmage._records import key_of
+from scrimmage._records import FEWEST_PAIRS, key_of
 from scrimmage._scores import is_model
-from scrimmage._verdict import FEWEST_PAIRS
 
 FEWEST_SEEDS = 3
 _NOT_SETTINGS = ("logger", "sweep")  # groups

@@ -6,20 +6,17 @@ import torch
 from bitsandbytes.nn import Linear4bit
 from transformers import LlamaConfig
 
-from algos import _tiny
 from algos._learner import Learner
 from algos._memory import estimate
 from algos._model_player import Decoding, ModelPlayer
 from algos._sampler import BatchedSampler
 from algos.hardware import Hardware, _nearest_tier
 from algos.losses import Reinforce
-from algos.models import Model
 from rlenvs import UsageError
 from tests.games import Signs, arena_of, play
-from tests.models import gradient, relative_error, small_model
+from tests.models import TINY, gradient, relative_error, small_model
 
 CPU = Hardware("cpu", 1024, 16384)
-TINY = Model(_tiny.NAME, None, 4, 8, 0.0, False, False, "sdpa", False)
 LOSS = Reinforce(average_over="tokens", kl_weight=0.1, entropy_weight=0, entropy_over="all")
 
 

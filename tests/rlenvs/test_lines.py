@@ -11,14 +11,13 @@ from algos._grammar import Constraint
 from algos._model_player import Decoding, ModelPlayer
 from algos._sampler import BatchedSampler
 from algos.hardware import Hardware
-from algos.models import Model
 from rlenvs import Action, Env, Option, Step, Task, UsageError
 from rlenvs._parsing import MAX_ANSWER_CHARS
 from rlenvs.cricket import Cricket
 from rlenvs.rewards import RewardComposer
 from rlenvs.wrappers import ParseLines, TurnLimit
 from tests.games import play
-from tests.models import small_model, support_ids
+from tests.models import TINY, small_model, support_ids
 
 
 class Propose(Action):
@@ -219,7 +218,7 @@ def test_the_space_before_free_text_is_left_to_the_model(model):
 
 @pytest.mark.parametrize("max_tokens", [30, None])
 def test_the_tiny_model_is_always_legal_even_when_cut_off(max_tokens):
-    tiny = Model("tiny-random", None, 4, 8, False, "sdpa", False)._load(Hardware("cpu", 99, 999), 0)
+    tiny = TINY._load(Hardware("cpu", 99, 999), 0)
     player = ModelPlayer(tiny, BatchedSampler(tiny), Decoding(True, 1.0, max_tokens=max_tokens))
     arena = Arena(lambda: TurnLimit(ParseLines(Recorder(Propose)), 1), RewardComposer({}))
     assert {each.turns[0].fault for each in play(arena, player, "default", 16)} == {None}

@@ -16,6 +16,7 @@ from rlenvs import Action, Env, Option, Step, Task, UsageError
 from rlenvs.rewards import RewardComposer
 from rlenvs.wrappers import Ending, History, ParsePlan, TurnLimit
 from scrimmage._config import build_job
+from scrimmage._records import Launch
 from tests.games import Guess, Signs, play
 from tests.models import support_ids
 
@@ -271,7 +272,7 @@ def test_the_grammar_allows_every_list_of_opening_calls_up_to_the_limit_and_no_o
 def job_for(*overrides):
     with initialize_config_module("conf", version_base="1.3"):
         config = compose("config", ["env=security", "rollout=plan", "model=tiny", *overrides])
-    return build_job(config, {"env": "security", "algo": "grpo"})
+    return build_job(config, Launch(choices={"env": "security", "algo": "grpo"}))
 
 
 def test_the_tiny_model_writes_plans_that_are_played_as_written():
@@ -289,5 +290,5 @@ def test_the_tiny_model_writes_plans_that_are_played_as_written():
 
 
 def test_another_parser_cannot_silently_take_the_plans_place():
-    with pytest.raises((TypeError, UsageError), match="calls"):
+    with pytest.raises(UsageError, match="calls"):
         job_for("wrappers.parse._target_=rlenvs.wrappers.ParseReplies")
