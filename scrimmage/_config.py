@@ -57,7 +57,7 @@ def build_job(config: DictConfig, launch: Launch) -> Job:
     courses = [course_of(node, arena, settings) for node in resolved["stages"]]
     if settings.mode == "train":
         require_reach(resolved, launch.overrides)
-        stages = build_stages(resolved, arena, settings)
+        stages = build_stages(resolved, courses, settings)
     elif settings.mode == "demos" and len(courses) > 1:
         raise UsageError("mode=demos follows no stages. Use curriculum=mixture for several levels.")
     if settings.mode in _MODEL_MODES and settings.policy == "model":

@@ -56,8 +56,11 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[...
 
 
 def interval(estimate: Estimate, sign: str = "") -> str:
-    low, high = estimate.ci95
-    return f"{estimate.mean:{sign}.3f} [{low:{sign}.3f}, {high:{sign}.3f}]"
+    return bracketed(estimate.mean, *estimate.ci95, sign)
+
+
+def bracketed(mean: float, low: float, high: float, sign: str = "") -> str:
+    return f"{mean:{sign}.3f} [{low:{sign}.3f}, {high:{sign}.3f}]"
 
 
 def show_table(title: str | None, columns: list[str], rows: list[list[str]]) -> None:

@@ -1,11 +1,15 @@
 """From episodes to each policy's score, and the paired differences between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from statistics import fmean
+from typing import TypeVar
 
 from scrimmage._records import Comparison, EpisodeRecord, Purpose, Score
 from scrimmage._statistics import compare, estimate
 
+K = TypeVar("K")
+T = TypeVar("T")
 Episodes = Sequence[EpisodeRecord]
 
 
@@ -13,11 +17,15 @@ def is_model(policy: str) -> bool:
     return policy in ("trained", "initial", "untrained") or policy.startswith("after_")
 
 
-def split_by(episodes: Episodes, field: str) -> dict[str, list[EpisodeRecord]]:
-    parts: dict[str, list[EpisodeRecord]] = {}
-    for episode in episodes:
-        parts.setdefault(getattr(episode, field), []).append(episode)
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    parts: dict[K, list[T]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
     return parts
+
+
+def split_by(episodes: Episodes, field: str) -> dict[str, list[EpisodeRecord]]:
+    return grouped(episodes, attrgetter(field))
 
 
 def by_policy(episodes: Episodes, purpose: Purpose = "final") -> dict[str, list[EpisodeRecord]]:

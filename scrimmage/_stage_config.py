@@ -119,7 +119,9 @@ def course_of(node: Mapping[str, Any], arena: Arena, settings: Settings) -> Cour
     return Course(arena, curriculum, settings.seed, settings.train.scenarios)
 
 
-def build_stages(config: Mapping[str, Any], arena: Arena, settings: Settings) -> list[Stage]:
+def build_stages(
+    config: Mapping[str, Any], courses: Sequence[Course], settings: Settings
+) -> list[Stage]:
     nodes, rollout, total = config["stages"], build(config, "rollout"), settings.train.steps
     shares = [0.0, *accumulate(node["share"] for node in nodes)]
     lengths = [b - a for a, b in pairwise(round(total * each / shares[-1]) for each in shares)]
@@ -128,15 +130,8 @@ def build_stages(config: Mapping[str, Any], arena: Arena, settings: Settings) ->
             f"train.steps={total} leaves one of {len(nodes)} stages no step. Raise it."
         )
     stages = [
-        Stage(
-            node["name"],
-            node["option"],
-            build(node, "algo"),
-            course_of(node, arena, settings),
-            rollout,
-            steps,
-        )
-        for node, steps in zip(nodes, lengths, strict=True)
+        Stage(node["name"], node["option"], build(node, "algo"), course, rollout, steps)
+        for node, course, steps in zip(nodes, courses, lengths, strict=True)
     ]
     if config["warmup"] is not None:
         warmup = build(config, "warmup")

@@ -7,7 +7,7 @@ from algos._course import Course
 from algos._demos import Demo, demonstrate, read_demos
 from rlenvs import Task, UsageError
 from scrimmage._console import say
-from scrimmage._folder import RunFolder
+from scrimmage._files import write_text
 from scrimmage._job import Job
 from scrimmage._settings import DemoSettings
 
@@ -33,5 +33,5 @@ def write_demos(job: Job, path: Path) -> None:
     episodes = settings.demos.episodes or _USUAL_EPISODES
     rows = [f"{demo.as_row()}\n" for demo in demonstrate(job.course, policy, episodes)]
     path.mkdir(parents=True, exist_ok=True)
-    RunFolder(path).write(file.name, "".join(rows))
+    write_text(file, "".join(rows))
     say(f"Wrote {len(rows)} turns from {episodes} episodes of {policy} to {file}")

@@ -9,7 +9,7 @@ from scrimmage._ablation.curves import curves
 from scrimmage._ablation.pooling import Pooled, interquartile_mean, pool
 from scrimmage._ablation.runs import LeftOut
 from scrimmage._ablation.tables import Ablation, Row, Table
-from scrimmage._console import say, show_table
+from scrimmage._console import bracketed, say, show_table
 from scrimmage._report import render_page
 
 Grid = list[list[str]]  # the headings, then the rows
@@ -60,7 +60,7 @@ def _grid(table: Table) -> Grid:
 
 
 def _interval(pooled: Pooled, sign: str = "") -> str:
-    return f"{pooled.mean:{sign}.3f} [{pooled.low:{sign}.3f}, {pooled.high:{sign}.3f}]"
+    return bracketed(pooled.mean, pooled.low, pooled.high, sign)
 
 
 def _sections(ablation: Ablation) -> list[tuple[str, Grid, list[str]]]:

@@ -10,7 +10,7 @@ import numpy as np
 from scrimmage._ablation.pooling import Pooled, Scores, holm, interquartile_mean, pool
 from scrimmage._ablation.runs import Found, LeftOut, Run
 from scrimmage._records import FEWEST_PAIRS, key_of
-from scrimmage._scores import is_model
+from scrimmage._scores import grouped, is_model
 
 FEWEST_SEEDS = 3
 _NOT_SETTINGS = ("logger", "sweep")  # groups
@@ -188,7 +188,4 @@ def _text(value: Any) -> str:
 
 
 def _grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
-    groups: dict[Hashable, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(key(run), []).append(run)
-    return list(groups.values())
+    return list(grouped(runs, key).values())
