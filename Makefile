@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slurm lint setup
+.PHONY: demo test test-slow test-slurm lint setup
 
 demo: $(READY)
 	$(BIN)/python launch.py env=cricket algo=grpo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+
+test-slow: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 test-slurm: $(READY)
 	OMP_NUM_THREADS=1 .ci/with-slurm $(BIN)/python -m pytest tests/slurm/test_cluster.py

@@ -120,6 +120,7 @@ def test_the_best_step_is_kept_beside_the_last_few(launch, no_report, tmp_path, 
     assert best == (tmp_path / "short" / WEIGHTS).read_bytes()
 
 
+@pytest.mark.slow
 def test_sigkill_in_every_algorithm_and_between_stages_changes_nothing(tmp_path):
     algos = ["sft", "grpo", "dapo", "ppo", "reinforce", "rloo", "dr_grpo", "gigpo"]
     stages = ",".join(f"{{algo:{algo}}}" for algo in algos)
