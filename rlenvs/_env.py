@@ -1,4 +1,4 @@
-"""The environment interface: text out, typed actions in."""
+"""The environment interface: text out, and text or typed actions in."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Self
 
-from rlenvs._actions import Action, Option, random_action
+from rlenvs._actions import RANDOM_TEXTS, Action, Option, random_action
 from rlenvs._chance import Split, split_of
 from rlenvs._errors import UsageError
 
@@ -34,13 +34,22 @@ class Step:
     components: Components = field(default_factory=dict)
     done: bool = False
     commentary: str = ""  # for people who read the transcript; the model never sees it
+    # What this turn adds to `score`, for an environment that does not keep the score itself.
+    reward: float | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.observation, str) or not isinstance(self.components, Mapping):
+            raise UsageError(
+                f"{self} will not do. A step has text, and names the rest: "
+                'Step("Correct.", reward=1.0, done=True).'
+            )
 
 
 class Env(ABC):
-    """One episode at a time. Only `actions`, `reset`, `step` and `score` must be supplied."""
+    """One episode at a time. Only `reset` and `step` must be supplied."""
 
-    actions: Sequence[type[Action]]
-    score: float  # the outcome alone, on a scale of 0 to 1; read when the episode ends
+    actions: Sequence[type[Action]] = ()  # with none, a reply is plain text
+    score: float = 0.0  # the outcome alone, on a scale of 0 to 1; read when the episode ends
     instructions: str = ""  # what never changes within an episode; read after `reset`
     levels: Sequence[str] = ("default",)  # easy to hard
     components: Sequence[str] = ()  # the names that steps may report
@@ -49,6 +58,7 @@ class Env(ABC):
     workers: int = 1  # how many episodes may step at once, where a step mostly waits
     # Episodes made from the same material share a cluster, and intervals count clusters.
     cluster: str | None = None  # read after `reset`
+    digest: str | None = None  # of the data that it reads: a run resumes only with the same
     charts: Mapping[str, Sequence[str]] = {}  # for the report: a caption, and globs of `metrics`
 
     @abstractmethod
@@ -56,8 +66,8 @@ class Env(ABC):
         """Start an episode and return the first observation."""
 
     @abstractmethod
-    def step(self, action: Action) -> Step:
-        """Play an action that `options` permits."""
+    def step(self, action: Any, /) -> Step:
+        """Play an action that `options` permits or, with no `actions`, the reply's text."""
 
     def options(self) -> Sequence[Option]:
         """What is legal now. The parser, the grammar and the random policy all follow this."""
@@ -92,7 +102,7 @@ class Env(ABC):
 
     def policies(self) -> Mapping[str, Policy]:
         """Reference policies by name: `random`, and `constant`, `scripted`, `oracle` if any."""
-        return {"random": lambda env, rng: random_action(env.options(), rng)}
+        return {"random": _at_random}
 
     def exploits(self) -> Mapping[str, Policy]:
         """Ways to cheat this environment in particular, which the audit adds to its own."""
@@ -112,3 +122,7 @@ class Env(ABC):
     def metrics(self) -> dict[str, float]:
         """Figures to log about the episode that has just ended."""
         return {}
+
+
+def _at_random(env: Env, rng: Random) -> Any:
+    return random_action(env.options(), rng) if env.actions else rng.choice(RANDOM_TEXTS)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from math import isfinite
+from typing import Any, SupportsFloat
 
 from pydantic import ConfigDict
 
@@ -15,6 +17,13 @@ class UsageError(Exception):
 
 class MachineError(UsageError):
     """The settings are sound, but this machine lacks something that they need."""
+
+
+def as_number(value: Any, source: str) -> float:
+    """What a user's function returned. Anything but a finite number stops the run."""
+    if not isinstance(value, SupportsFloat) or not isfinite(value):
+        raise UsageError(f"{source} returned {value!r:.80}. It must return a finite number.")
+    return float(value)
 
 
 def require_known(kind: str, name: str, known: Iterable[str]) -> None:

@@ -54,7 +54,7 @@ class ParseLines(ParseReplies):
         ]
         return "\n".join(["Reply in this form:", *lines])
 
-    def _read(self, reply: str) -> Action | Rejection:
+    def _read(self, reply: str) -> Action | str | Rejection:
         kind, options = self.env.actions[0], self.env.options()
         names = list(kind.model_fields)
         answer = reply if _is_bare(reply, names) else read_answer(reply)

@@ -26,7 +26,7 @@ class ParsePlan(ParseReplies):
         self._calls = calls
 
     def reset(self, task: Task) -> None:
-        self.env.reset(task)
+        self._begin(task)
         self._observation, self._complaint = self.env.brief(), ""
         self._limit = min(self.env.turn_limit, self._calls or self.env.turn_limit)
         self._system = f"{self.env.instructions}\n{self._how_to_reply()}".strip()
@@ -41,7 +41,7 @@ class ParsePlan(ParseReplies):
             if isinstance(action, Rejection):
                 said.append(f"Call {len(calls)} was rejected: {action.reason}.")
                 continue
-            step = env.step(action)
+            step = self._act(action)
             earned.append(step.components)
             said.append(step.commentary)
             if step.done:

@@ -1,14 +1,18 @@
-"""The innermost wrapper: a reply is one JSON call."""
+"""The innermost wrapper: a reply is one JSON call, or plain text if no action is declared."""
 
+from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cache
+from math import isclose
 from random import Random
 from typing import Self
 
 from rlenvs._actions import Action, Option, call_grammar, describe, render
 from rlenvs._dialogue import Ending, Message, Outcome
-from rlenvs._env import Components, Env, Policy, Task
-from rlenvs._parsing import Fault, Rejection, parse
+from rlenvs._env import Components, Env, Policy, Step, Task
+from rlenvs._errors import UsageError
+from rlenvs._parsing import Fault, Rejection, parse, read_answer
 
 _VALIDITY = {
     Fault.UNPARSEABLE: 0.0,
@@ -24,9 +28,10 @@ class ParseReplies:
 
     def __init__(self, env: Env) -> None:
         self.env = env
+        self._earned: float | None = None  # the sum of `Step.reward`, once there has been one
 
     def reset(self, task: Task) -> None:
-        self._observation = self.env.reset(task)
+        self._observation = self._begin(task)
         self._complaint = ""
         self._system = f"{self.env.instructions}\n{self._how_to_reply()}".strip()
 
@@ -42,28 +47,73 @@ class ParseReplies:
         if isinstance(action, Rejection):
             self._complaint = f"Your reply was rejected: {action.reason}.\n"
             return Outcome(form, self._complaint.strip(), fault=action.fault.value)
-        step = self.env.step(action)
+        step = self._act(action)
         self._observation, self._complaint = step.observation, ""
         ending = Ending.FINISHED if step.done else None
-        return Outcome(form | step.components, step.commentary, (action.tool,), ending=ending)
+        tools = (action.tool,) if isinstance(action, Action) else ()
+        return Outcome(form | step.components, step.commentary, tools, ending=ending)
 
     def grammar(self) -> str:
+        if not self.env.actions:
+            raise UsageError(
+                f"{type(self.env).__name__} declares no actions, so it has no grammar. "
+                "Use decoding=free."
+            )
         return call_grammar(self.env.options())
 
     def reply_by(self, policy: Policy, rng: Random) -> str:
-        return render(policy(self.env, rng))
+        action = policy(self.env, rng)
+        return render(action) if self.env.actions else str(action)
 
     def fork(self, chance: int | None = None) -> Self:
         twin = copy(self)
         twin.env = self.env.fork(chance)
         return twin
 
+    def _begin(self, task: Task) -> str:
+        if self._earned is not None:
+            self.env.score, self._earned = 0.0, None
+        observation = self.env.reset(task)
+        if not isinstance(observation, str):
+            raise UsageError(
+                f"{type(self.env).__name__}.reset returned {observation!r:.80}. "
+                "Return the first observation, as text."
+            )
+        return observation
+
+    def _act(self, action: Action | str) -> Step:
+        """One step, with its `reward` added to the score and reported as `earned`."""
+        env, before = self.env, self._earned or 0.0
+        step = env.step(action)
+        if not isinstance(step, Step):
+            raise UsageError(
+                f"{type(env).__name__}.step returned {step!r:.80}. "
+                'Return a Step, such as Step("Correct.", reward=1.0, done=True).'
+            )
+        if step.reward is None and self._earned is None:
+            return step
+        reward = float(step.reward or 0.0)
+        self._earned = before + reward
+        if not any(isclose(env.score, each) for each in (before, self._earned)):
+            raise UsageError(
+                f"{type(env).__name__} set score to {env.score:g}, but its rewards add up to "
+                f"{self._earned:g}. Leave score to be their sum, or keep it and report the rest "
+                "as named components, weighted in reward.weights."
+            )
+        env.score = self._earned
+        return replace(step, components=step.components | {"earned": reward})
+
     def _how_to_reply(self) -> str:
+        if not self.env.actions:
+            return ""
         tools = tool_list(tuple(self.env.actions))
         return f'Reply with one JSON call, {{"tool":NAME,ARGUMENT:VALUE}}. Tools:\n{tools}'
 
-    def _read(self, reply: str) -> Action | Rejection:
-        return parse(reply, self.env.actions, self.env.options())
+    def _read(self, reply: str) -> Action | str | Rejection:
+        if self.env.actions:
+            return parse(reply, self.env.actions, self.env.options())
+        answer = read_answer(reply)
+        return answer.strip() if isinstance(answer, str) else answer
 
 
 @cache
@@ -71,7 +121,7 @@ def tool_list(actions: tuple[type[Action], ...]) -> str:
     return "\n".join(describe(Option(action)) for action in actions)
 
 
-def judge_form(reply: str, calls: list[Action | Rejection]) -> Components:
+def judge_form(reply: str, calls: Sequence[Action | str | Rejection]) -> Components:
     """The components that every environment has."""
     grades = [_VALIDITY[call.fault] if isinstance(call, Rejection) else 1.0 for call in calls]
     brevity = (_RAMBLING_CHARS - len(reply)) / (_RAMBLING_CHARS - _BRIEF_CHARS)

@@ -1,20 +1,21 @@
 """Named components become one reward here, and nowhere else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from statistics import fmean
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, ImportString
 from pydantic.dataclasses import dataclass
 
 from rlenvs._env import Components, Env
-from rlenvs._errors import CHECKED, UsageError, require_known
+from rlenvs._errors import CHECKED, UsageError, as_number, require_known
 
 __all__ = ["RewardComposer"]
 
 # Every environment has these: the first three on each turn, `score` on the last.
 _COMMON = ("invalid", "validity", "brevity", "score")
+_Function = Callable[[str, str, Env], float]
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -29,6 +30,8 @@ class RewardComposer:
     # A component's share of the reward, on the turns that report it.
     blend: dict[str, Annotated[float, Field(ge=0, le=1)]] = field(default_factory=dict)
     without: str | None = None  # a component to leave out, for an ablation
+    # Further components, each from a turn's observation, its reply, and the environment after it.
+    functions: dict[str, ImportString[_Function]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.without is not None:
@@ -43,12 +46,21 @@ class RewardComposer:
 
     def check(self, env: Env) -> None:
         """Refuse a weight on a component that `env` never reports: it would silently do nothing."""
+        reported = (*env.components, *_COMMON)
+        if taken := self.functions.keys() & {*reported, "earned"}:
+            raise UsageError(f"There is a component '{min(taken)}' already. Rename the function's.")
         for name in (*self.weights, *self.averaged, *self.blend):
-            require_known("reward component", name, (*env.components, *_COMMON))
+            require_known("reward component", name, (*reported, *self.functions))
+
+    def _measure(self, observation: str, reply: str, env: Env) -> Components:
+        return {
+            name: as_number(function(observation, reply, env), f"reward.functions.{name}")
+            for name, function in self.functions.items()
+        }
 
     def turn_reward(self, turns: Sequence[Components], *, last: bool) -> float:
         """The reward of the latest of an episode's `turns`."""
-        paid = _weighted(self.weights, turns[-1])
+        paid = _weighted(self.weights, turns[-1] | {"score": _score_due(turns)})
         return self._finish(paid + self._conduct(turns) if last else paid, turns[-1])
 
     def branch_reward(self, turns: Sequence[Components], future: Components) -> float:
@@ -67,6 +79,14 @@ class RewardComposer:
         for name, share in self.blend.items():
             reward += share * (latest.get(name, reward) - reward)
         return reward
+
+
+def _score_due(turns: Sequence[Components]) -> float:
+    """What a turn has `earned` is paid at once, and the last turn settles the rest of the score."""
+    *earlier, latest = turns
+    if "score" not in latest:
+        return latest.get("earned", 0.0)
+    return latest["score"] - sum(turn.get("earned", 0.0) for turn in earlier)
 
 
 def _weighted(weights: Mapping[str, float], components: Components) -> float:
