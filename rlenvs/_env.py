@@ -116,6 +116,10 @@ class Env(ABC):
         """Named packs of fixed scenarios."""
         return {}
 
+    def calibration(self) -> Mapping[str, Any] | None:
+        """For the audit: figures of `real` and of `simulated` play, and `charts` of the two."""
+        return None
+
     def fetch(self) -> None:  # noqa: B027
         """Download whatever would be downloaded on first use."""
 
