@@ -56,6 +56,7 @@ class Env(ABC):
     turn_limit: int = 100
     reply_tokens: int = 96  # room for the longest sensible reply
     workers: int = 1  # how many episodes may step at once, where a step mostly waits
+    at_once: int | None = None  # the most episodes to have under way, where each holds something
     # Episodes made from the same material share a cluster, and intervals count clusters.
     cluster: str | None = None  # read after `reset`
     digest: str | None = None  # of the data that it reads: a run resumes only with the same

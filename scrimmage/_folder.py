@@ -24,6 +24,7 @@ _OURS = (
 _FREE_TO_CHANGE = (  # none changes the result
     *("audit", "baseline", "logger", "train.save_every", "gpu_tier.checkpointing"),
     *("gpu_tier.cache_tokens", "gpu_tier.micro_batch_tokens", "gpu_tier.memory_gb"),
+    *("env.connection.", "serve."),
 )
 _ELSEWHERE = "Choose another hydra.run.dir"
 

@@ -39,6 +39,7 @@ class EpisodeRecord(BaseModel):
     ending: str
     metrics: dict[str, float]
     cut_off_replies: int
+    lost: int = 0  # how many others of the same evaluation were lost, and so have no line
     system_prompt: str
     turns: list[TurnRecord]
 
@@ -153,6 +154,7 @@ class Summary(Outcome):
     by_level: dict[str, Comparison] = {}
     benchmarks: dict[str, Comparison] = {}
     probes: dict[str, Comparison] = {}
+    lost: dict[str, int] = {}  # episodes: in training, in validation, and by policy
     verdict: str = ""
     warnings: list[str] = []
 

@@ -102,6 +102,7 @@ def _read(folder: RunFolder, name: str, overrides: str) -> Iterator[Run | LeftOu
 def _finished(folder: RunFolder, name: str, summary: Summary) -> Run:
     config, episodes = folder.config(), folder.episodes()
     final, periodic = by_policy(episodes), by_policy(episodes, "periodic").get("trained", [])
+    periodic = [each for each in periodic if not each.lost]  # or seeds could not be pooled
     played = [(each.level, each.seed, each.scenario) for each in final[next(iter(summary.scores))]]
     rules = [config["env"], config["wrappers"]["parse"], config["wrappers"]["limit"]]
     return Run(
