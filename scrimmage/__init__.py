@@ -1,1 +1,17 @@
-"""A run, from config to report. Its interface is the command line; the modules are private."""
+"""A run, from config to report. Its interface is the command line, and `train`."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scrimmage._python import train
+
+__all__ = ["train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Importing any module here runs this file, and few of them need a whole run's imports."""
+    if name != "train":
+        raise AttributeError(f"module 'scrimmage' has no attribute '{name}'")
+    from scrimmage._python import train
+
+    return train

@@ -1,17 +1,24 @@
 """A config node becomes an object, or a message that names the setting at fault."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
 from pydantic import ValidationError
 
 from algos._game import Arena
-from rlenvs import Env, UsageError
+from rlenvs import Env, Task, UsageError
 from rlenvs.wrappers import Dialogue
+from scrimmage._own import BUILT_IN, shadowed
+
+DIGEST = "_digest_"  # kept beside an environment's arguments, and not one of them
 
 
 class BadValueError(UsageError):
@@ -22,8 +29,32 @@ def build(config: Mapping[str, Any], key: str, *, partial: bool = False) -> Any:
     node = config[key]
     if not isinstance(node, Mapping) or "_target_" not in node:
         raise UsageError(f"{key} is a group. Choose one of its options, which --help lists.")
+    node = {name: each for name, each in node.items() if name != DIGEST}
     with blaming(key):
         return instantiate(node, _partial_=partial, _convert_="all")
+
+
+def require_env(env: object) -> Env:
+    if not isinstance(env, Env):
+        raise UsageError(f"env made {env!r:.80}. An environment is a subclass of rlenvs.Env.")
+    return env
+
+
+def fit_to(env: Env, config: DictConfig) -> None:
+    """Settle what `auto` leaves to the environment, and note what data it has read."""
+    if not env.actions:  # they may depend on the level
+        env.reset(Task(str(config.level), 0))
+    if config.decoding == "auto":
+        config.decoding = "constrained" if env.actions else "free"
+    if config.decoding == "constrained" and not env.actions:
+        raise UsageError(
+            f"{type(env).__name__} declares no actions, so there is no grammar to constrain its "
+            "replies. Use decoding=free, or declare them."
+        )
+    if OmegaConf.select(config, "wrappers.history.turns") == "auto":
+        config.wrappers.history.turns = 0 if env.actions else None
+    if env.digest is not None:
+        OmegaConf.update(config, f"env.{DIGEST}", env.digest, force_add=True)
 
 
 def arena_from(config: Mapping[str, Any], new_env: Callable[[], Env] | None = None) -> Arena:
@@ -31,6 +62,7 @@ def arena_from(config: Mapping[str, Any], new_env: Callable[[], Env] | None = No
     if not isinstance(nodes, Mapping) or {"parse", "limit"} - set(nodes):
         raise UsageError("wrappers.parse and wrappers.limit are needed to play an episode.")
     wrappers, trial = [], new_env()
+    digest = trial.digest
     for name, node in nodes.items():
         if not isinstance(node, Mapping):
             raise UsageError(f"wrappers.{name} takes settings, as in wrappers.history.turns=0.")
@@ -46,6 +78,8 @@ def arena_from(config: Mapping[str, Any], new_env: Callable[[], Env] | None = No
 
     def new_dialogue() -> Dialogue:
         dialogue: Any = new_env()
+        if dialogue.digest != digest:
+            raise UsageError("The environment's data changed during the run. Restore it to resume.")
         for wrap in wrappers:
             dialogue = wrap(dialogue)
         return dialogue  # type: ignore[no-any-return]
@@ -68,7 +102,23 @@ def blaming(key: str) -> Iterator[None]:
         # A failed import takes two lines: the target, and what went wrong.
         reason = " ".join(str(cause or error).splitlines()[:2])
         kind = UsageError if isinstance(cause, UsageError) else BadValueError
-        raise kind(f"{key}: {reason}") from error
+        where = "" if isinstance(cause, UsageError) else _in_users_code(error)
+        raise kind(" ".join([f"{key}: {reason}{where}", *shadowed(reason)])) from error
+
+
+def _in_users_code(error: BaseException | None) -> str:
+    """The line at fault, since the message stands in for a traceback."""
+    installed = [BUILT_IN[0].with_name(name) for name in ("algos", "rlenvs", "scrimmage")]
+    installed += [Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")]
+    where = ""
+    while error is not None:
+        for frame in extract_tb(error.__traceback__):
+            file = Path(frame.filename)
+            ours = any(map(file.is_relative_to, installed))
+            if file.is_file() and not ours and "site-packages" not in file.parts:
+                where = f" ({file}, line {frame.lineno})"
+        error = error.__cause__
+    return where
 
 
 def _describe(key: str, error: ValidationError) -> str:
@@ -83,4 +133,4 @@ def _describe(key: str, error: ValidationError) -> str:
             lines.append(f"{setting} must be given.")
         else:
             lines.append(f"{setting}={problem['input']} will not do. {problem['msg']}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *shadowed(" ".join(lines))])

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from rlenvs import UsageError
 from scrimmage._config import config_keys
@@ -24,8 +25,12 @@ def refuse(error: BaseException) -> NoReturn:
 
 def is_a_mistake(error: BaseException) -> bool:
     """Hydra raises a bare ValueError for a group given a number or null."""
-    known = isinstance(error, (UsageError, HydraException, OmegaConfBaseException, *_BAD_PATH))
-    return known or _out_of_space(error) or str(error).startswith("Config group override")
+    kinds = (UsageError, HydraException, OmegaConfBaseException, YAMLError, *_BAD_PATH)
+    return (
+        isinstance(error, kinds)
+        or _out_of_space(error)
+        or str(error).startswith("Config group override")
+    )
 
 
 def _out_of_space(error: BaseException | None) -> bool:
@@ -43,7 +48,7 @@ def explain(error: BaseException) -> str:
             "The disk is full, or over its quota. Earlier checkpoints are whole: free some space, "
             "and run the same command with the same hydra.run.dir or hydra.sweep.dir."
         )
-    if isinstance(error, UsageError):
+    if isinstance(error, UsageError | YAMLError):
         return text
     if isinstance(error, _BAD_PATH):
         return f"{text}. If that is the run folder, choose another hydra.run.dir."
@@ -52,7 +57,10 @@ def explain(error: BaseException) -> str:
         if group.startswith("reward/presets"):
             return f"The environment '{name}' has no such reward preset. Use reward=default."
         options = [option for option in error.options if option not in ("presets", "by_tier")]
-        return f"Unknown {group} '{name}'.{_hint(name, options)} Choose from: {', '.join(options)}."
+        return (
+            f"Unknown {group} '{name}'.{_hint(name, options)} Choose from: {', '.join(options)}. "
+            f"Your own goes in conf/{group}/{name}.yaml, under the folder that you run from."
+        )
     if unknown := re.match(r"Could not override '([^']+)'", text):
         key = unknown[1]
         return (

@@ -13,11 +13,13 @@ from scrimmage._job import Job
 _HELP = """Type a call as JSON, or for short: [tool] value value name=value
 Quote a value that has spaces. Without a tool, the first that is legal is meant.
 ? lists the legal calls, and q quits."""
+_TEXT_HELP = "Type a reply on one line. q quits."
 
 
 def play(job: Job) -> None:
     game = job.arena.start(Task(job.settings.level, episode_seed("train", job.settings.seed)))
-    print(game.dialogue.messages()[0]["content"], _HELP, sep="\n\n")
+    calls = bool(game.env.actions)
+    print(game.dialogue.messages()[0]["content"], _HELP if calls else _TEXT_HELP, sep="\n\n")
     while game.ending is None:
         print(f"\n{game.dialogue.messages()[-1]['content']}")
         try:
@@ -27,10 +29,11 @@ def play(job: Job) -> None:
         if line in ("q", "quit"):
             print("Left unfinished.")
             return
-        if line in ("?", ""):
+        if calls and line in ("?", ""):
             print(*map(describe, game.env.options()), sep="\n")
             continue
-        turn = game.play(Reply(expand(line, game.env.options(), game.env.actions))).turns[-1]
+        reply = expand(line, game.env.options(), game.env.actions) if calls else line
+        turn = game.play(Reply(reply)).turns[-1]
         print(f"{'' if turn.fault else turn.commentary} (reward {turn.reward:+.3f})".strip())
     episode = game.episode()
     print(f"\nScore {episode.score:.3f}, total reward {episode.total_reward:+.3f}")
