@@ -6,7 +6,7 @@ They nest as `History(TurnLimit(ParseReplies(env)))`. `ParseLines` or `ParsePlan
 from copy import copy
 from dataclasses import replace
 from random import Random
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, validate_call
 
@@ -78,14 +78,19 @@ class TurnLimit(_Wrapper):
 
 
 class History(_Wrapper):
-    """Shows the last `turns` exchanges before the present observation; None shows them all."""
+    """Shows the last `turns` exchanges before the present observation; None shows them all.
+
+    "auto" shows none where actions are declared, and all where replies are plain text.
+    """
 
     @validate_call(config=CHECKED)
-    def __init__(self, inner: Dialogue, turns: NonNegativeInt | None) -> None:
-        self._inner, self._turns = inner, turns
+    def __init__(self, inner: Dialogue, turns: NonNegativeInt | Literal["auto"] | None) -> None:
+        self._inner, self._asked = inner, turns
 
     def reset(self, task: Task) -> None:
         self._inner.reset(task)
+        usual = 0 if self.env.actions else None
+        self._turns = usual if self._asked == "auto" else self._asked
         self._past: tuple[Message, ...] = ()
 
     def messages(self) -> list[Message]:

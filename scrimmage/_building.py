@@ -41,7 +41,7 @@ def require_env(env: object) -> Env:
 
 
 def fit_to(env: Env, config: DictConfig) -> None:
-    """Settle what `auto` leaves to the environment, and note what data it has read."""
+    """Settle decoding=auto for this environment, and note what data it has read."""
     if not env.actions:  # they may depend on the level
         env.reset(Task(str(config.level), 0))
     if config.decoding == "auto":
@@ -51,8 +51,6 @@ def fit_to(env: Env, config: DictConfig) -> None:
             f"{type(env).__name__} declares no actions, so there is no grammar to constrain its "
             "replies. Use decoding=free, or declare them."
         )
-    if OmegaConf.select(config, "wrappers.history.turns") == "auto":
-        config.wrappers.history.turns = 0 if env.actions else None
     if env.digest is not None:
         OmegaConf.update(config, f"env.{DIGEST}", env.digest, force_add=True)
 

@@ -45,7 +45,7 @@ def help_asked_for(arguments: Sequence[str]) -> str | None:
             hydra.help.header.rstrip(),
             _USAGE,
             "\n".join(["Groups (GROUP=OPTION):", *_groups([*BUILT_IN, *own])]),
-            f"Settings (KEY=VALUE, as in train.steps=200):\n\n{OmegaConf.to_yaml(config).rstrip()}",
+            f"Settings (KEY=VALUE, as in train.steps=200):\n\n{OmegaConf.to_yaml(config)}",
         ]
     )
 

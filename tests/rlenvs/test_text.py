@@ -8,7 +8,7 @@ import pytest
 from algos._game import Reply
 from rlenvs import Env, Step, Task, UsageError
 from rlenvs.wrappers import ParseReplies
-from tests.games import arena_of, play
+from tests.games import Signs, arena_of, play
 
 TASK = Task("default", 0)
 
@@ -105,6 +105,12 @@ def test_a_score_that_its_rewards_contradict_is_refused():
 def test_what_a_newcomer_returns_by_mistake_is_named(methods, error, message):
     with pytest.raises(error, match=message):
         played("hello", env=type("Mine", (Till,), methods))
+
+
+@pytest.mark.parametrize(("env", "shown"), [(Till, 6), (Signs, 2)])
+def test_by_default_only_a_plain_conversation_shows_its_past(env, shown):
+    game = arena_of(env, history="auto").start(TASK).play(Reply("a")).play(Reply("b"))
+    assert len(game.dialogue.messages()) == shown
 
 
 def test_there_is_a_random_policy_but_no_grammar():
