@@ -7,4 +7,5 @@ env:
   team: herons # herons, jackals, otters or vipers
   rival: jackals
   tools: core # or all
-  opponent: heuristic
+  opponent: heuristic # or cricsheet
+  cricsheet: null # a Cricsheet JSON download, to play by its league's odds and with its teams

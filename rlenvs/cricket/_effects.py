@@ -34,6 +34,9 @@ def _tilt(
 
 
 _NONE = _tilt()
+SKILL = _tilt(out=-1, run=0.5, hit=1)[0]  # for each unit of the batter's over the bowler's
+FLAIR = _tilt(out=0.5, hit=0.5)[0]  # for each unit of aggression
+SCORING = _tilt(out=-0.5, run=0.5, hit=1)[0]  # of easier conditions
 _LENGTH = {
     "good": _tilt(_ATTACK, out=0.5, hit=-0.5) + _tilt(_WORK, run=0.1),
     "full": _tilt(_FOUR, out=-0.9, hit=0.9) + _tilt(_SIX, out=0.2) + _tilt(_WORK, out=0.6),
@@ -80,6 +83,12 @@ _PITCH = {
     ("slow", "pace"): _tilt(hit=-0.15),
     ("slow", "spin"): _tilt(hit=-0.15),
 }
+_EASE = {"flat": 1.3, "green": 0.3, "dusty": -0.3, "slow": -1.3}
+
+
+def pitch_effect(pitch: Pitch) -> Floats:
+    """What a unit of a league's `pitch_spread` adds to the modelled differences."""
+    return np.asarray(_EASE[pitch] * SCORING)
 
 
 def is_loose(delivery: Delivery, bowler: Player) -> bool:
@@ -92,10 +101,8 @@ def is_loose(delivery: Delivery, bowler: Player) -> bool:
 
 def log_odds(pitch: Pitch, batter: Player, bowler: Player) -> Floats:
     """Indexed by plan, shot and outcome off the bat."""
-    flair = batter.aggression - 0.5
-    players = _STYLE[batter.style] + _tilt(out=0.5 * flair, hit=0.5 * flair)
-    edge = batter.skill - bowler.skill
-    players += _tilt(out=-edge, run=0.5 * edge, hit=edge)
+    players = _STYLE[batter.style] + FLAIR * (batter.aggression - 0.5)
+    players += SKILL * (batter.batting_skill - bowler.bowling_skill)
     if bowler.role == "allrounder":
         players += _tilt(out=-0.15, hit=0.15)
     effect: Floats = _SHOT_ODDS + players + _PITCH[pitch, bowler.bowls or "pace"]

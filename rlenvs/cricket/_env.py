@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
-from typing import Literal, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import validate_call
 
@@ -12,11 +13,13 @@ from rlenvs._actions import Action, Option
 from rlenvs._chance import derive_seed, uniform
 from rlenvs._env import Components, Env, Policy, Step, Task
 from rlenvs._errors import CHECKED, UsageError, require_known
-from rlenvs.cricket import _conduct, _opponent, _policies, _view
+from rlenvs.cricket import _conduct, _policies, _view
 from rlenvs.cricket import _tools as tools
+from rlenvs.cricket._calibration import calibration
+from rlenvs.cricket._contest import Contest
 from rlenvs.cricket._innings import Innings
+from rlenvs.cricket._league import League, shipped
 from rlenvs.cricket._moment import Moment
-from rlenvs.cricket._odds import REAL_RATES
 from rlenvs.cricket._rosters import TEAMS
 from rlenvs.cricket._scenarios import LEVELS, packs, scenario_for
 from rlenvs.cricket._terms import (
@@ -36,6 +39,14 @@ _BATTING_POINTS = (0, 0, 1, 2, 3, 5, 8, 0, 0, 0)  # fantasy points by Ball
 _BOWLING_POINTS = (25, 1, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
+def _league(download: Path | None) -> League:
+    if download is None:
+        return shipped()
+    from rlenvs.cricket._download import league_at  # scipy is slow to import
+
+    return league_at(download)
+
+
 class Cricket(Env):
     """`score` is the chance of winning with luck taken out, and its mean is the win rate."""
 
@@ -51,14 +62,18 @@ class Cricket(Env):
         team: str = "herons",
         rival: str = "jackals",
         tools: Literal["core", "all"] = "core",
-        opponent: Literal["heuristic"] = "heuristic",
+        opponent: Literal["heuristic", "cricsheet"] = "heuristic",
+        cricsheet: Path | None = None,
     ) -> None:
-        require_known("team", team, TEAMS)
-        require_known("rival", rival, TEAMS)
+        league = _league(cricsheet)
+        self.digest = league.digest if cricsheet else None
+        teams = TEAMS | {each.name: each for each in league.teams}
+        require_known("team", team, teams)
+        require_known("rival", rival, teams)
         if team == rival:
             raise UsageError(f"The {team} cannot play themselves. Choose another rival.")
-        self._own, self._rival, self._toolset = TEAMS[team], TEAMS[rival], tools
-        self._detailed = tools == "all"
+        self._contest = Contest(league, teams[team], teams[rival], opponent != "heuristic")
+        self._toolset, self._detailed = tools, tools == "all"
         if self._detailed:
             self.reply_tokens = 256
 
@@ -129,14 +144,15 @@ class Cricket(Env):
         components = {"regret": self._value - self._toss_value(bat_first)}
         components["win_chance"] = self._credit(self._toss_value(bat_first))
         won = (uniform(self._luck, "toss") < 0.5) == (call.call == "heads")
-        bats = bat_first if won else not _opponent.BATS_FIRST
+        bats = bat_first if won else uniform(self._luck, "choice") >= self._contest.rival_bats_first
         self._enter(self._open(bats))
         said = f"Toss {'won' if won else 'lost'}; you {'bat' if bats else 'bowl'} first."
         return Step(self._observe(), components, commentary=said)
 
     def _toss_value(self, bat_first: bool) -> float:
-        outcomes = (self._open(bat_first), self._open(not _opponent.BATS_FIRST))
-        return sum(moment.expected_value for moment in outcomes) / 2
+        bats = (bat_first + 1 - self._contest.rival_bats_first) / 2
+        chances = {True: bats, False: 1 - bats}
+        return sum(chance * self._open(each).expected_value for each, chance in chances.items())
 
     def _set_up(self, action: Action, moment: Moment) -> Step:
         said = ""
@@ -148,7 +164,7 @@ class Cricket(Env):
             case tools.SetFieldSetting():
                 moment = moment.changed(field=action.field)
             case tools.AnalyzeSituation():
-                said = _view.analysis(moment.view, action.topic) + "\n"
+                said = _view.analysis(moment.view, action.topic, self._contest.league) + "\n"
         self._moment, self._declared = moment, self._declared.after_call(action)
         self._setup_calls, self._settled = self._setup_calls + 1, False
         return Step(said + self._observe(), {"delay": 1.0})
@@ -160,13 +176,14 @@ class Cricket(Env):
         ball, before = moment.play(choices[chosen], self._luck), moment.innings
         innings = before.after(ball)
 
-        par, sign = REAL_RATES[before.phase], 1 if moment.bats else -1
+        par_runs, par_wickets = self._contest.league.par(before.phase)
+        sign = 1 if moment.bats else -1
         legal, out = ball < Ball.WIDE, ball is Ball.WICKET
         components = {
             "win_chance": self._credit(float(worth[chosen])),
             "regret": float(worth.max() - worth[chosen]),
-            "runs": sign * (RUNS[ball] / par.run_rate - legal / 6) / innings.overs,
-            "wickets": sign * (legal * par.wickets - out) / wickets_allowed(innings.overs),
+            "runs": sign * (RUNS[ball] / par_runs - legal) / (6 * innings.overs),
+            "wickets": sign * (legal * par_wickets - out) / wickets_allowed(innings.overs),
         } | self._declared.judge(action, moment.view)
         self._tally["runs_scored" if moment.bats else "runs_conceded"] += RUNS[ball]
         self._tally["wickets_lost" if moment.bats else "wickets_taken"] += out
@@ -177,7 +194,7 @@ class Cricket(Env):
 
         said = _view.commentary(ball, innings)
         if not innings.closed:
-            self._enter(Moment(self._own, moment.pitch, innings, self._luck, moment.view.field))
+            self._enter(Moment(self._contest, moment.pitch, innings, self._luck, moment.view.field))
         elif innings.target is None:
             self._enter(self._open(not moment.bats, innings.runs + 1))
             said += " End of the innings."
@@ -202,9 +219,10 @@ class Cricket(Env):
         return gain
 
     def _open(self, bats: bool, target: int | None = None, *board: int) -> Moment:
-        sides = (self._own, self._rival) if bats else (self._rival, self._own)
+        own, rival = self._contest.own, self._contest.rival
+        sides = (own, rival) if bats else (rival, own)
         innings = Innings.open(*sides, self._scenario.overs, target, *board)
-        return Moment(self._own, self._scenario.pitch, innings, self._luck)
+        return Moment(self._contest, self._scenario.pitch, innings, self._luck)
 
     def _enter(self, moment: Moment) -> None:
         self._moment, self._value, self._settled = moment, moment.value(), True
@@ -263,6 +281,9 @@ class Cricket(Env):
 
     def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:
         return {name: list(pack) for name, pack in packs(level).items()}
+
+    def calibration(self) -> Mapping[str, Any]:
+        return calibration(self._contest.league)
 
     def metrics(self) -> dict[str, float]:
         counts = ("runs_scored", "wickets_lost", "runs_conceded", "wickets_taken", "fantasy_points")

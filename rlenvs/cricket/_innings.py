@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from rlenvs.cricket._rosters import Player, Team
 from rlenvs.cricket._terms import RUNS, Ball, Phase, Situation, phase_of, wickets_allowed
 
-_REGULAR_BOWLERS = 5
+REGULAR_BOWLERS = 5
 _BATTERS_PADDED_UP = 4
 
 
@@ -64,7 +64,9 @@ class Innings(NamedTuple):
 
     @property
     def situation(self) -> Situation:
-        return Situation(self.phase, self.balls_left, self.wickets_left, self.runs_needed)
+        return Situation(
+            self.phase, self.balls_left, self.wickets_left, self.runs_needed, self.overs
+        )
 
     @property
     def closed(self) -> bool:
@@ -118,7 +120,7 @@ class Innings(NamedTuple):
         return following._replace(bowlers=(*self.bowlers, bowler))
 
     def _eligible(self, earlier: tuple[Player, ...]) -> list[Player]:
-        quota = ceil(self.overs / _REGULAR_BOWLERS)
+        quota = ceil(self.overs / REGULAR_BOWLERS)
         return [
             player
             for player in self.bowling.attack
@@ -128,4 +130,4 @@ class Innings(NamedTuple):
 
 def usual_bowler(team: Team, over: int) -> Player:
     """Unless the captain says otherwise, five bowlers take turns."""
-    return team.attack[over % _REGULAR_BOWLERS]
+    return team.attack[over % REGULAR_BOWLERS]

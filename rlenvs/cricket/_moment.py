@@ -8,9 +8,9 @@ import numpy as np
 
 from rlenvs._chance import uniform
 from rlenvs.cricket import _opponent
+from rlenvs.cricket._contest import Contest
 from rlenvs.cricket._innings import Innings
-from rlenvs.cricket._odds import ball_odds, odds_when_bowling, stroke_odds
-from rlenvs.cricket._rosters import Team
+from rlenvs.cricket._odds import Matchup, odds_when_batting, odds_when_bowling, stroke_odds
 from rlenvs.cricket._solver import solve
 from rlenvs.cricket._terms import PLANS, Ball, Field, Floats, Pitch
 from rlenvs.cricket._view import View
@@ -20,37 +20,38 @@ class Moment:
     """The instant before a delivery. Immutable, so that forks can share it."""
 
     def __init__(
-        self, own: Team, pitch: Pitch, innings: Innings, luck: int, field: Field = "balanced"
+        self, contest: Contest, pitch: Pitch, innings: Innings, luck: int, field: Field = "balanced"
     ) -> None:
-        self._own, self._luck, self.pitch, self.innings = own, luck, pitch, innings
-        self.bats = innings.batting is own
-        rival = innings.bowling if self.bats else innings.batting
+        self._contest, self._luck, self.pitch, self.innings = contest, luck, pitch, innings
+        self.bats = innings.batting is contest.own
         chase = innings.target is not None
-        values = solve(own, rival, innings.overs, pitch, bats=self.bats, chase=chase)
+        values = solve(contest, innings.overs, pitch, bats=self.bats, chase=chase)
         self.expected_value = values.now(innings)  # the chance of winning, by the scoreboard alone
         self.outlook = values.after_each_ball(innings)
-        self._matchup = (innings.phase, pitch, innings.striker, innings.bowler)
-        self._mood = _opponent.mood(innings.situation)
+        league, situation = contest.league, innings.situation
+        players = (innings.striker, innings.bowler)
+        self._matchup = Matchup(league.cell(situation), league.pitch_spread, pitch, *players)
+        self._intent = contest.intent(situation)
         self.view = View(innings, pitch, field, None)
         if self.bats:
             used, odds = _opponent.bowling_odds(innings.bowler, innings.striker)
-            self._plan = int(used[self._draw(luck, "plan", odds[self._mood])])
-            self.view = View(innings, pitch, *PLANS[self._plan])
+            self._plan = self._draw(luck, "plan", odds[self._intent])  # its place among those used
+            self.view = View(innings, pitch, *PLANS[used[self._plan]])
 
     def changed(self, innings: Innings | None = None, field: Field | None = None) -> Self:
         """The same moment with another batting order, bowler or field."""
         innings, field = innings or self.innings, field or self.view.field
-        return type(self)(self._own, self.pitch, innings, self._luck, field)
+        return type(self)(self._contest, self.pitch, innings, self._luck, field)
 
     def batting_odds(self, *, detailed: bool) -> Floats:
         """By stroke and `Ball`, against the delivery on its way."""
-        if detailed:
-            return stroke_odds(*self._matchup, self._plan)
-        return np.asarray(ball_odds(*self._matchup)[self._plan])
+        assert self.view.delivery
+        plain = np.asarray(odds_when_batting(self._matchup)[self._plan])
+        return stroke_odds(plain, self.view.delivery) if detailed else plain
 
     def bowling_odds(self) -> Floats:
         """By plan and `Ball`, over the shots that the opponent may play."""
-        return odds_when_bowling(*self._matchup, self._mood)
+        return odds_when_bowling(self._matchup, self._intent)
 
     def value(self) -> float:
         """The chance of winning given all in view.
@@ -60,9 +61,9 @@ class Moment:
         """
         if not self.bats:
             return self.expected_value
-        used, odds = _opponent.bowling_odds(self.innings.bowler, self.innings.striker)
-        best = (ball_odds(*self._matchup)[used] @ self.outlook).max(axis=1)
-        kindness = best[used.searchsorted(self._plan)] - best @ odds[self._mood]
+        _, odds = _opponent.bowling_odds(self.innings.bowler, self.innings.striker)
+        best = (odds_when_batting(self._matchup) @ self.outlook).max(axis=1)
+        kindness = best[self._plan] - best @ odds[self._intent]
         return self.expected_value + float(kindness)
 
     def play(self, odds: Floats, luck: int) -> Ball:

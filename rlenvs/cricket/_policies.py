@@ -25,12 +25,14 @@ _PLAN_FOR: dict[Length, Plan] = {
     "short": ("defensive", Delivery("stumps", "short", "slower_ball")),
     "yorker": ("aggressive", Delivery("stumps", "yorker", "yorker")),
 }
+_GOOD_LENGTH_FIELD_BACK: Plan = ("defensive", Delivery("outside_off", "good"))
 
 
 def constant(view: View) -> Stroke | Plan:
     """The fixed shot, and the fixed field and delivery, that score best at this length."""
     if view.delivery is None:
-        return _PLAN_FOR["good"]
+        in_short_games = {1: _PLAN_FOR["yorker"], 2: _GOOD_LENGTH_FIELD_BACK}
+        return in_short_games.get(view.innings.overs, _PLAN_FOR["good"])
     # Slogging pays only where there are two wickets for twelve balls.
     return Stroke("boundary" if view.innings.overs == 2 else "rotate")
 
@@ -42,6 +44,8 @@ def scripted(view: View) -> Stroke | Plan:
         length = WEAKNESS[innings.striker.style]
         if length == "yorker" and innings.bowler.bowls == "spin":
             length = "good"
+        if length == "good" and innings.phase == "death":
+            return _GOOD_LENGTH_FIELD_BACK
         return _PLAN_FOR[length]
 
     needed = innings.runs_needed

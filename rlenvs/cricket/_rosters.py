@@ -13,7 +13,8 @@ class Player:
     style: BattingStyle
     aggression: float  # 0 to 1: more boundaries, and more dismissals
     bowls: BowlerType | None = None
-    skill: float = 0.0  # only its difference from an opponent's counts
+    batting_skill: float = 0.0  # only its difference from the bowler's skill counts
+    bowling_skill: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +25,14 @@ class Team:
     @cached_property
     def attack(self) -> tuple[Player, ...]:
         """The six who bowl, specialists first. With a sixth, the quotas never leave a dead end."""
-        return tuple(player for player in reversed(self.players) if player.bowls)
+        bowlers = [player for player in reversed(self.players) if player.bowls]
+        return tuple(sorted(bowlers, key=lambda player: player.role != "bowler"))
 
 
 def _side(name: str, skill: float, *players: Player) -> Team:
-    return Team(name, tuple(replace(player, skill=skill) for player in players))
+    return Team(
+        name, tuple(replace(player, batting_skill=skill, bowling_skill=skill) for player in players)
+    )
 
 
 # Good captaincy compounds: between equal sides, a fair captain would never lose a long match.

@@ -13,7 +13,7 @@ _OVERS = {"chase": _ONE_INNINGS_OVERS, "defend": _ONE_INNINGS_OVERS} | {
     f"overs_{overs}": overs for overs in range(1, 21)
 }
 LEVELS = tuple(_OVERS)
-_TARGETS = {"chase": (13, 21), "defend": (12, 20)}  # even contests under good play
+_TARGETS = {"chase": (15, 23), "defend": (13, 21)}  # even contests under good play
 
 
 class Scenario(NamedTuple):

@@ -82,6 +82,7 @@ class Ball(IntEnum):
 
 
 RUNS = (0, 0, 1, 2, 3, 4, 6, 1, 1, 1)
+T20_OVERS = 20
 
 
 @cache
@@ -105,3 +106,4 @@ class Situation(NamedTuple):
     balls_left: int
     wickets_left: int
     runs_needed: int | None  # None in the first innings
+    overs: int

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from rlenvs.cricket import _opponent
 from rlenvs.cricket._effects import WEAKNESS
 from rlenvs.cricket._innings import Innings
-from rlenvs.cricket._odds import REAL_RATES
+from rlenvs.cricket._league import League
 from rlenvs.cricket._rosters import Player
 from rlenvs.cricket._terms import Ball, Delivery, Field, Pitch, wickets_allowed
 
@@ -74,7 +74,7 @@ def ball_text(view: View, *, with_names: bool) -> str:
     return text
 
 
-def analysis(view: View, topic: str) -> str:
+def analysis(view: View, topic: str, league: League) -> str:
     """General knowledge applied to what is in view; never the solver's advice."""
     innings = view.innings
     if topic == "pitch":
@@ -88,8 +88,8 @@ def analysis(view: View, topic: str) -> str:
             f"{_bowler(bowler, True)} has bowled {bowled}. "
             f"{striker.name}'s weakest length is {WEAKNESS[striker.style]}."
         )
-    par = REAL_RATES[innings.phase].run_rate
-    mood = _opponent.MOODS[_opponent.mood(innings.situation)]
+    par = 6 * league.par(innings.phase)[0]
+    mood = _opponent.mood_at(league.cell(innings.situation).intent)
     return f"Par in this phase is {par:.1f} an over. Most sides would be {mood} here."
 
 

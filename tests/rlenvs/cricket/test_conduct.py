@@ -28,7 +28,7 @@ def test_shaped_components_by_hand(game):
     assert "Plan: attack, risk budget 0.7.\nStrategy: attack, 0.6." in turn.observation
     expected = {
         "coherence": 0.5 * 0.8 + 0.3 + 0.2 * 0.8,
-        "adaptation": 1 - (0.8 - 17 / 24),
+        "adaptation": 1 - (0.8 - 19 / 24),
         "opponent_awareness": 0.5,
         "plan_commitment": 0.9 - 0.1,
         "plan_freshness": 1.0,

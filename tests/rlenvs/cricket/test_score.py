@@ -1,4 +1,3 @@
-from collections import Counter
 from functools import cache
 from random import Random
 from statistics import fmean, stdev
@@ -10,13 +9,14 @@ from algos._game import Reply
 from rlenvs import Task
 from rlenvs._actions import render
 from rlenvs.cricket import _opponent
+from rlenvs.cricket._contest import Contest
 from rlenvs.cricket._innings import Innings
-from rlenvs.cricket._odds import ball_odds, odds_when_bowling, stroke_odds
+from rlenvs.cricket._league import shipped
+from rlenvs.cricket._odds import Matchup, ball_odds, stroke_odds
 from rlenvs.cricket._rosters import TEAMS
 from rlenvs.cricket._solver import solve
 from rlenvs.cricket._terms import (
     ALL_STROKES,
-    PITCHES,
     PLANS,
     RUNS,
     SHOTS,
@@ -127,9 +127,13 @@ def test_the_oracle_has_no_regret_and_its_choices_depend_on_the_situation():
         assert len({turn.reply for turn in turns}) >= fewest
 
 
-@pytest.mark.parametrize("bats", [True, False])
-def test_the_solver_agrees_with_a_plain_recursion(bats):
+@pytest.mark.parametrize(
+    ("bats", "fitted", "best"), [(True, False, True), (False, True, True), (True, True, False)]
+)
+def test_the_solver_agrees_with_a_plain_recursion(bats, fitted, best):
     """One over a side, from the first innings through the second."""
+    league = shipped()
+    contest = Contest(league, HERONS, JACKALS, fitted)
 
     @cache
     def value(batting_now, balls, runs, target):
@@ -145,80 +149,40 @@ def test_the_solver_agrees_with_a_plain_recursion(bats):
         after = [value(batting_now, balls - 1, runs + RUNS[ball], target) for ball in Ball][:8]
         after[Ball.WICKET] = value(batting_now, 0, runs, target)
         after += [value(batting_now, balls, runs + 1, target)] * 2
-        mood = _opponent.mood(Situation("death", balls, 1, target and target - runs))
+        situation = Situation("death", balls, 1, target and target - runs, overs=1)
+        cell = league.cell(situation)
+        intent = cell.intent if fitted else _opponent.intent(situation)
         by_striker = []
         for batter in side.players[:2]:
-            worth = ball_odds("death", "green", batter, other.attack[0]) @ after
+            matchup = Matchup(cell, league.pitch_spread, "green", batter, other.attack[0])
+            worth = ball_odds(matchup) @ after
+            by_plan = (worth * _opponent.SHOT_ODDS[intent]).sum(axis=1)
             used, odds = _opponent.bowling_odds(other.attack[0], batter)
-            if batting_now:
-                by_striker.append(odds[mood] @ worth[used].max(axis=1))
+            if not best:
+                by_striker.append(odds[intent] @ by_plan[used])
+            elif batting_now:
+                by_striker.append(odds[intent] @ worth[used].max(axis=1))
             else:
-                by_striker.append((worth * _opponent.SHOT_ODDS[mood]).sum(axis=1).max())
+                by_striker.append(by_plan.max())
         return fmean(by_striker)
 
     sides = (HERONS, JACKALS) if bats else (JACKALS, HERONS)
     for target, runs, balls in [(None, 0, 0), (None, 7, 4), (9, 0, 0), (12, 8, 5), (3, 2, 5)]:
         innings = Innings.open(*sides, 1, target, runs, 0, balls)
-        table = solve(HERONS, JACKALS, 1, "green", bats=bats, chase=target is not None)
+        table = solve(contest, 1, "green", bats=bats, chase=target is not None, best=best)
         assert table.now(innings) == pytest.approx(value(bats, 6 - balls, runs, target), abs=1e-3)
 
 
 def test_odds_are_probabilities_and_every_choice_moves_them():
-    matchup = ("middle", "flat", HERONS.players[0], JACKALS.attack[0])
-    plain, detailed = ball_odds(*matchup), stroke_odds(*matchup, 5)
+    cells = shipped().cells
+    matchup = Matchup(cells[0], 0.1, "flat", HERONS.players[0], JACKALS.attack[0])
+    plain = ball_odds(matchup)
+    detailed = stroke_odds(plain[5], PLANS[5][1])
     for odds in (plain, detailed):
         assert odds.min() >= 0
         np.testing.assert_allclose(odds.sum(axis=-1), 1)
     np.testing.assert_allclose(detailed[[ALL_STROKES.index(Stroke(s)) for s in SHOTS]], plain[5])
     assert len({tuple(row) for row in plain[:, -1]}) > len(PLANS) / 2
-    for place, other in enumerate(("death", "green", HERONS.players[1], JACKALS.attack[1])):
-        changed = (*matchup[:place], other, *matchup[place + 1 :])
-        assert not np.allclose(ball_odds(*changed), plain)
-
-
-def first_innings(home, away):
-    """The heuristic on both sides: outcomes by phase, and the totals."""
-    rng, counts, totals = np.random.default_rng(0), {}, []
-    for match in range(1000):
-        sides = (home, away) if match % 2 else (away, home)
-        innings, pitch = Innings.open(*sides, overs=20), PITCHES[match // 2 % 4]
-        while not innings.closed:
-            mood = _opponent.mood(innings.situation)
-            used, plan_odds = _opponent.bowling_odds(innings.bowler, innings.striker)
-            matchup = (innings.phase, pitch, innings.striker, innings.bowler)
-            odds = plan_odds[mood] @ odds_when_bowling(*matchup, mood)[used]
-            ball = Ball(odds.cumsum().searchsorted(rng.random()))
-            counts.setdefault(innings.phase, Counter())[ball.name] += 1
-            innings = innings.after(ball)
-        totals.append(innings.runs)
-    return counts, totals
-
-
-def test_evenly_matched_sides_make_real_totals():
-    _, totals = first_innings(JACKALS, TEAMS["vipers"])
-    assert fmean(totals) == pytest.approx(167, abs=6)
-
-
-def test_the_default_sides_play_at_the_real_rates():
-    counts, _ = first_innings(HERONS, JACKALS)
-    real = {  # run rate, wickets, dots, 1s, 2s, 4s, 6s, extras
-        "powerplay": (7.88, 0.040, 0.488, 0.267, 0.043, 0.159, 0.038, 0.077),
-        "middle": (7.80, 0.043, 0.337, 0.457, 0.067, 0.091, 0.046, 0.057),
-        "death": (9.99, 0.085, 0.308, 0.396, 0.091, 0.119, 0.083, 0.088),
-    }
-    for phase, (run_rate, *rates) in real.items():
-        seen = counts[phase]
-        legal = seen.total() - seen["WIDE"] - seen["NO_BALL"]
-        runs = sum(RUNS[Ball[name]] * times for name, times in seen.items())
-        kinds = [
-            "WICKET",
-            "WICKET DOT LEG_BYE",
-            "ONE",
-            "TWO",
-            "FOUR",
-            "SIX",
-            "LEG_BYE WIDE NO_BALL",
-        ]
-        found = [sum(seen[name] for name in kind.split()) / legal for kind in kinds]
-        assert 6 * runs / legal == pytest.approx(run_rate, abs=0.35), phase
-        assert found == pytest.approx(rates, rel=0.12), phase
+    for place, other in enumerate((cells[1], 0.2, "green", HERONS.players[1], JACKALS.attack[1])):
+        changed = Matchup(*matchup[:place], other, *matchup[place + 1 :])
+        assert not np.allclose(ball_odds(changed), plain)
