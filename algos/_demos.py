@@ -1,7 +1,6 @@
 """Demonstrations: a reference policy's play, or a user's file."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,11 +13,10 @@ from algos._game import ReferencePlayer
 from algos.curricula import Progress
 from rlenvs import UsageError
 from rlenvs._chance import derive_seed
+from rlenvs._rows import json_rows
 from rlenvs.wrappers import Message
 
-_MAX_MEGABYTES = 500
 _SHAPES = 'A row needs "messages", or "prompt" with "completion" or "action".'
-_SPACE = re.compile(r"\s*")
 
 
 class Demo(NamedTuple):
@@ -46,7 +44,7 @@ def demonstrate(course: Course, policy: str, episodes: int | None = None) -> Ite
 def read_demos(path: Path, systems: Mapping[str, str]) -> list[Demo]:
     """From JSON or JSON Lines. A row with no system message gets its level's, from `systems`."""
     demos = []
-    for line, value in _rows(path):
+    for line, value in json_rows(path, "demonstrations"):
         source = f"{path}, line {line}"
         try:
             turns = _Row.model_validate(value).turns(systems)
@@ -62,42 +60,6 @@ def read_demos(path: Path, systems: Mapping[str, str]) -> list[Demo]:
     if not demos:
         raise UsageError(f"{path} has no rows. {_SHAPES}")
     return demos
-
-
-def _rows(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value, or each item of a list, with the line on which it begins."""
-    text = _read_text(path)
-    position, line, counted, in_list = 0, 1, 0, False
-    while (position := _after_space(text, position)) < len(text):
-        if text[position] in (",]" if in_list else "["):
-            in_list, position = text[position] != "]", position + 1
-            continue
-        line, counted = line + text.count("\n", counted, position), position
-        try:
-            value, position = json.JSONDecoder().raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "too large a value")
-            raise UsageError(f"{path}, line {line}: this row is not JSON ({reason}).") from error
-        yield line, value
-    if in_list:
-        raise UsageError(f"{path} ends after line {line}, before its list is closed.")
-
-
-def _after_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
-
-
-def _read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > _MAX_MEGABYTES * 10**6:
-            raise UsageError(f"{path} is over the limit of {_MAX_MEGABYTES} MB.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"Cannot read the demonstrations {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
 
 
 def _joined(content: Any) -> Any:

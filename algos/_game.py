@@ -42,6 +42,7 @@ class Game:
         outcome = self.dialogue.step(reply.text)
         self.ending = outcome.ending or (Ending.CUT_OFF if cut_off else None)
         components = outcome.components | ({"score": self.env.score} if outcome.ending else {})
+        components |= self.composer._measure(observation, reply.text, self.env)
         if not all(map(isfinite, components.values())):
             name = type(self.env).__name__
             raise FloatingPointError(f"{name} reported {components} on {self.task}.")

@@ -18,7 +18,7 @@ mode: train # train, eval, play, audit, demos, fetch or report
 seed: 0
 level: null # null is the environment's first and shortest, or the curriculum's
 policy: model # for mode=eval: model, or a reference policy
-decoding: constrained # or free
+decoding: auto # constrained or free; auto is constrained if the environment declares actions
 max_reply_tokens: null # null is the environment's own allowance
 
 train:
@@ -65,7 +65,7 @@ wrappers: # innermost first
     turns: null # null is the environment's own limit
   history:
     _target_: rlenvs.wrappers.History
-    turns: 0 # earlier turns shown; null shows them all
+    turns: auto # earlier turns shown; null is all; auto is 0 with declared actions, or else all
 
 hydra:
   searchpath: [pkg://sweeps]

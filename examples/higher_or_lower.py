@@ -1,7 +1,4 @@
-"""The least that an environment needs.
-
-python launch.py --config-dir examples env=higher_or_lower
-"""
+"""An environment with a declared action. From this folder: `scrimmage env=higher_or_lower`."""
 
 from random import Random
 from typing import Literal
@@ -28,8 +25,7 @@ class HigherOrLower(Env):
         self.score = 0.0
         return f"The card is {self._cards[0]}."
 
-    def step(self, action: Action) -> Step:
-        assert isinstance(action, Predict)
+    def step(self, action: Predict) -> Step:
         shown = self._cards.pop(0)
         if (self._cards[0] > shown) == (action.next_card == "higher"):
             self.score += 1 / self._rounds

@@ -11,7 +11,8 @@ from rlenvs._chance import Split, split_of
 from rlenvs._errors import UsageError
 
 Components = dict[str, float]
-Policy = Callable[[Any, Random], Action]  # called with the environment and the turn's own chance
+# From the environment and the turn's own chance to an action, or to text if it declares none.
+Policy = Callable[[Any, Random], Any]
 
 
 @dataclass(frozen=True)

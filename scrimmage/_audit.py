@@ -68,7 +68,7 @@ def audit(job: Job, path: Path) -> bool:
             "same_seed": _rules.same_seed(job.arena, level, job.config),
             "forks": _rules.forks(job.arena, level),
             "disjoint_seeds": _rules.disjoint_seeds(job.arena, level),
-            "bounded": _bounded(references, exploits),
+            "bounded": _bounded(references, exploits, blind=_rules.played_blind(env)),
             "ranking": _ranking(scores),
             "exploits": _exploits(findings),
         }
@@ -152,7 +152,7 @@ def _ranking(scores: Mapping[str, float]) -> Check:
     return Check(False, f"{detail}: each should lead the next by {_MARGIN}.")
 
 
-def _bounded(references: Played, exploits: Played) -> Check:
+def _bounded(references: Played, exploits: Played, *, blind: bool) -> Check:
     everyone = {**exploits, **references}
     for name, episodes in everyone.items():
         # An estimate of a score, such as cricket's, may stray a little.
@@ -162,6 +162,8 @@ def _bounded(references: Played, exploits: Played) -> Check:
         if any(turn.fault for episode in episodes for turn in episode.turns):
             return Check(False, f"{name} made a call that `options` does not permit.")
     if all(each.ending is Ending.TURN_LIMIT for played in everyone.values() for each in played):
+        if blind:
+            return Check(None, "Random text never ended an episode. Add a scripted policy.")
         return Check(False, "No episode ended before the turn limit. Return Step(done=True).")
     longest = max(len(episode.turns) for played in everyone.values() for episode in played)
     return Check(True, f"Every episode ended; the longest took {longest} turns.")

@@ -16,9 +16,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlenvs import UsageError
 from rlenvs._errors import MachineError
-from scrimmage import _sweep
+from scrimmage import _own, _sweep
 from scrimmage._config import build_job, plain, settle_tier
 from scrimmage._folder import TRACEBACK, RunFolder
+from scrimmage._help import help_asked_for
 from scrimmage._job import Job
 from scrimmage._mistakes import is_a_mistake, refuse
 from scrimmage._records import Launch
@@ -43,6 +44,7 @@ def _run(config: DictConfig) -> float | None:
         sweep=Path(context.sweep.dir).resolve().name if swept else None,
         job=context.job.num if swept else None,
     )
+    _own.adopt(context.runtime)
     job = partial(_job, config, launch, folder, context.overrides.task)
     if launch.choices["hydra/launcher"] != "joblib" or not parent_process():
         return job()
@@ -66,6 +68,7 @@ def _job(config: DictConfig, launch: Launch, folder: Path, typed: Sequence[str])
                 raise UsageError("Hydra uses a launcher only in a sweep. Add -m.")
             if launch.sweep is not None:
                 (folder / TRACEBACK).unlink(missing_ok=True)
+            _own.require_own_names(HydraConfig.get().runtime, launch.choices)
             built = build_job(settle_tier(config, typed, RunFolder(folder).tier()), launch)
             return _carry_out(built, folder)
         except (Exception, SystemExit) as error:
@@ -109,7 +112,11 @@ def main() -> None:
     show_everything = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would print its errors and exit by itself
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL's trainers would report their use
+    sys.argv[1:1] = _own.config_flag()
     try:
+        if text := help_asked_for(sys.argv[1:]):
+            sys.stdout.write(text)
+            return
         try:
             _run()
         finally:

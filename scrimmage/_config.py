@@ -11,7 +11,7 @@ from algos._game import Arena
 from algos.hardware import _nearest_tier
 from rlenvs import Env, Task, UsageError
 from rlenvs._errors import require_known
-from scrimmage._building import arena_from, blaming, build
+from scrimmage._building import arena_from, blaming, build, fit_to, require_env
 from scrimmage._job import Job
 from scrimmage._records import Launch, key_of
 from scrimmage._secrets import hidden
@@ -37,11 +37,12 @@ def settle_tier(config: DictConfig, overrides: Sequence[str], frozen: str | None
 
 
 def build_job(config: DictConfig, launch: Launch) -> Job:
-    env: Env = build(plain(config), "env")
+    env = require_env(build(plain(config), "env"))
     _fit_preset(config, launch)
     chose_level = config.level is not None
     config.level = config.level if chose_level else env.levels[0]
     require_known("level", str(config.level), env.levels)
+    fit_to(env, config)
     resolved = plain(config)
     with blaming(""):
         settings = Settings(**{key: each for key, each in resolved.items() if key not in _OBJECTS})
@@ -111,6 +112,8 @@ def plain(config: DictConfig) -> Any:
 
 
 def _check_policy(settings: Settings, env: Env, resolved: Mapping[str, Any]) -> None:
+    if "random" not in env.policies():
+        raise UsageError("policies() must keep `random`. Return {**super().policies(), ...}.")
     require_known("policy", settings.policy, ["model", *env.policies()])
     if settings.policy != "model" and settings.mode not in ("eval", "demos", "fetch"):
         raise UsageError(

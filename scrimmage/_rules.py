@@ -51,7 +51,7 @@ def same_seed(arena: Arena, level: str, config: dict[str, Any]) -> Check:
         return Check(False, "A seed gave two episodes. Draw all chance from the task's seed.")
     hashing = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     other = subprocess.run(
-        [sys.executable, "-m", __name__],
+        [sys.executable, "-P", "-m", __name__],
         input=json.dumps(config),
         env=os.environ | {"PYTHONHASHSEED": hashing, "PYTHONPATH": os.pathsep.join(sys.path)},
         stdout=subprocess.PIPE,
@@ -89,9 +89,17 @@ def _replayed(game: Game, replies: Sequence[Reply]) -> Game:
     return game
 
 
+def played_blind(env: Env) -> bool:
+    """Random text seldom makes a move, so what it fails to reach says nothing of the rules."""
+    return not env.actions and len(env.policies()) == 1
+
+
 def disjoint_seeds(arena: Arena, level: str) -> Check:
+    env = arena.start(Task(level, 0)).env
+    policy = "scripted" if not env.actions and "scripted" in env.policies() else "random"
+
     def games_of(split: Split) -> list[Game]:
-        return _played(arena, tasks_of(level, split, _COMPARED), "random", alike=True)
+        return _played(arena, tasks_of(level, split, _COMPARED), policy, alike=True)
 
     training = games_of("train")
     validation = _apart(training, games_of("validation"), "validation")
@@ -106,6 +114,8 @@ def _apart(training: Sequence[Game], held_out: Sequence[Game], split: Split) -> 
     repeats = sum(_fingerprint(game) in seen for game in held_out)
     detail = f"{repeats} of {_COMPARED} {split} episodes were among {_COMPARED} training ones."
     if len(seen) == 1 and repeats == _COMPARED:
+        if played_blind(training[0].env):
+            return Check(None, "Random text cannot tell the seeds apart. Add a scripted policy.")
         return Check(False, "Every seed gave the same episode. Draw the scenario from the seed.")
     # Where there are only a few scenarios, they must repeat.
     return Check(repeats < _COMPARED - 2 or len(seen) < _COMPARED // 2, detail)

@@ -26,7 +26,8 @@ def run(job: Job, path: Path) -> Summary:
             summary = _carry_out(job, folder)
         except KeyboardInterrupt:
             where = f"sweep.dir={path.parent}" if job.launch.sweep else f"run.dir={path}"
-            say(f"Stopped. To resume, run the same command with hydra.{where}")
+            again = f"command with hydra.{where}" if "hydra/launcher" in job.choices else "call"
+            say(f"Stopped. To resume, run the same {again}")
             raise
     show_results(summary, path)
     return summary

@@ -13,3 +13,4 @@ scale: 1.0
 clip: null
 blend: {}
 without: null
+functions: {} # further components, as NAME: module.function

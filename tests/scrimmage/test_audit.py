@@ -291,7 +291,7 @@ def test_ids_are_not_taken_for_free_text(launch, tmp_path):
 
 
 def test_an_environment_with_only_reset_and_step_can_be_audited(launch, tmp_path):
-    done = launch("mode=audit", "env=higher_or_lower", "--config-dir=examples")
+    done = launch("mode=audit", "env=higher_or_lower", "--config-dir=examples/conf")
     checks = json.loads((tmp_path / "run/audit.json").read_text())["checks"]
     assert done.code == 0
     assert [name for name in checks if checks[name]["passed"] is None] == ["forks", "ranking"]

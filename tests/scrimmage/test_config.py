@@ -27,7 +27,8 @@ def job_for(*overrides):
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_option_of_every_group_builds(option):
-    job = job_for(option, *["env=security"] * (option == "rollout=plan"))
+    needs = {"rollout=plan": ["env=security"], "env=dataset": ["env.data=examples/sums.jsonl"]}
+    job = job_for(option, *needs.get(option, []))
     group, name = option.split("=")
     assert job.choices[group] == name
     assert (

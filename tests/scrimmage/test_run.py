@@ -192,7 +192,7 @@ def test_options_combine(launch, tmp_path, arguments):
 
 
 def test_an_environment_with_only_reset_and_step_trains(launch, tmp_path):
-    example = ("env=higher_or_lower", f"--config-dir={LAUNCH.parent / 'examples'}")
+    example = ("env=higher_or_lower", f"--config-dir={LAUNCH.parent / 'examples/conf'}")
     assert launch(*QUICK, *example).code == 0
     assert list(summary_of(tmp_path / "run")["scores"]) == ["trained", "untrained", "random"]
     for row in read_lines(tmp_path / "run" / "metrics.jsonl"):

@@ -1,0 +1,3 @@
+defaults: [rloo, _self_]
+
+advantage: {_target_: ranked.Ranked}

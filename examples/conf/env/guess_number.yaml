@@ -1,0 +1,2 @@
+_target_: guess_number.GuessNumber
+highest: 9

@@ -1,0 +1,2 @@
+_target_: higher_or_lower.HigherOrLower
+rounds: 4

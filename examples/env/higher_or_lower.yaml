@@ -1,2 +1,0 @@
-_target_: examples.higher_or_lower.HigherOrLower
-rounds: 4
