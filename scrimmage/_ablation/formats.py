@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from io import StringIO
 
+from scrimmage import _markdown
 from scrimmage._ablation.curves import curves
 from scrimmage._ablation.pooling import Pooled, interquartile_mean, pool
 from scrimmage._ablation.runs import LeftOut
@@ -85,17 +86,10 @@ def show(ablation: Ablation) -> None:
 
 
 def as_markdown(ablation: Ablation) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"([\\`*_<>|&$~#!]|\](?=[(\[:]))", r"\\\1", " ".join(text.split()))
-
+    plain = _markdown.plain
     blocks = [f"# {plain(ablation.name)}", _METHOD]
-    for title, (headings, *rows), notes in _sections(ablation):
-        lines = [headings, ["---"] * len(headings), *rows]
-        blocks += [
-            f"## {plain(title)}",
-            "\n".join(f"| {' | '.join(map(plain, line))} |" for line in lines),
-            *map(plain, notes),
-        ]
+    for title, grid, notes in _sections(ablation):
+        blocks += [f"## {plain(title)}", _markdown.table(grid), *map(plain, notes)]
     return "\n\n".join(blocks) + "\n"
 
 

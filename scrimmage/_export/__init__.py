@@ -1,0 +1,122 @@
+"""mode=export: a finished run becomes a folder that plain transformers loads."""
+
+from collections.abc import Mapping
+from hashlib import file_digest, sha256
+from pathlib import Path
+from shutil import copyfile
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pydantic.dataclasses import dataclass
+from yaml import YAMLError
+
+from rlenvs import UsageError
+from rlenvs._errors import CHECKED
+from scrimmage._building import blaming
+from scrimmage._console import say
+from scrimmage._export.card import model_card
+from scrimmage._export.hub import push, require_pushable
+from scrimmage._export.records import FORMAT, MANIFEST, Dtype, Manifest, Trained
+from scrimmage._files import require_format, write_text
+from scrimmage._folder import RunFolder
+from scrimmage._plots import figures
+from scrimmage._records import Summary
+
+
+@dataclass(frozen=True, config=CHECKED)
+class _Settings:
+    run: str | int | None  # a sweep's job may be given by its number
+    to: str | int | None
+    merge: bool
+    dtype: Dtype | None
+    push: str | None
+    private: bool
+
+
+def export(node: Mapping[str, Any]) -> None:
+    with blaming("export"):
+        settings = _Settings(**node)
+    run = _trained(settings.run)
+    if settings.dtype and not (settings.merge or run.full):
+        raise UsageError("export.dtype is for a whole model. Add export.merge=true, or drop it.")
+    if settings.push is not None:
+        require_pushable(settings.push)
+    dtype = (settings.dtype or run.half_dtype) if settings.merge or run.full else None
+    default = run.path / "export" / (f"model_{dtype}" if dtype else "adapter")
+    folder = default if settings.to is None else Path(str(settings.to)).expanduser()
+    source = _digest(run)
+    if _already_there(folder, source, dtype):
+        say(f"{folder} already holds this export.")
+    else:
+        _write(run, folder, source, dtype)
+        say(f"Export: {folder}")
+    if settings.push is not None:
+        push(folder, settings.push, private=settings.private)
+
+
+def _trained(name: str | int | None) -> Trained:
+    if name is None:
+        raise UsageError("mode=export needs a finished run, as in export.run=outputs/RUN.")
+    folder = RunFolder(Path(str(name)).expanduser())
+    if not (folder.path / "summary.json").is_file():
+        raise UsageError(f"{name} has no summary.json. export.run takes one run's own folder.")
+    try:
+        summary = folder.summary()
+        if not isinstance(summary, Summary):
+            raise UsageError(f"The run in {name} has not finished. The same command resumes it.")
+        if summary.mode != "train":
+            raise UsageError(f"{name} holds a run of mode={summary.mode}, which trained nothing.")
+        logs = folder.episodes(), folder.metrics()
+        run = Trained(folder.path, summary, folder.config(), folder.launch(), *logs)
+    except (KeyError, OSError, TypeError, ValueError, YAMLError) as error:
+        reason = str(error).partition("\n")[0]
+        raise UsageError(f"The run in {name} is damaged: {reason}") from error
+    if not any(run.weights.glob("*.safetensors")):
+        raise UsageError(f"The run's trained weights are missing from {run.weights}.")
+    return run
+
+
+def _digest(run: Trained) -> str:
+    digest = sha256()
+    for path in [run.path / "summary.json", *sorted(run.weights.glob("*.safetensors"))]:
+        with path.open("rb") as file:
+            digest.update(file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _already_there(folder: Path, source: str, dtype: Dtype | None) -> bool:
+    """The same export is left as it is, with any edits to its card. Nothing is overwritten."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return False
+    try:
+        found = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        pass
+    else:
+        require_format(folder, found.format, FORMAT)
+        if (found.source, found.dtype) == (source, dtype):
+            return True
+    raise UsageError(f"{folder} holds something else. Choose another export.to, or remove it.")
+
+
+def _write(run: Trained, folder: Path, source: str, dtype: Dtype | None) -> None:
+    """Beside `folder`, which appears only once it is whole and checked."""
+    from scrimmage._export.weights import write_weights  # it loads torch
+
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(".partial", f"{folder.name}.", folder.parent) as scratch:
+        draft = Path(scratch, folder.name)
+        (draft / "plots").mkdir(parents=True)
+        check = write_weights(run, draft, dtype)
+        manifest = Manifest(source=source, dtype=dtype, check=check)
+        plots = {}
+        for number, (caption, svg) in enumerate(figures(run.summary, run.episodes, run.rows, {})):
+            plots[caption] = f"plots/{number + 1}.svg"
+            write_text(draft / plots[caption], svg)
+        for name in ("summary.json", "metrics.jsonl"):
+            copyfile(run.path / name, draft / name)
+        write_text(draft / "README.md", model_card(run, manifest, plots))
+        write_text(draft / MANIFEST, manifest.model_dump_json(indent=2))
+        draft.replace(folder)
+    say(check.sentence())
