@@ -24,6 +24,7 @@ def hidden(value: Any) -> Any:
     for name, secret in os.environ.items():
         if _is_secret(name) and len(secret) >= _SHORTEST:
             value = value.replace(secret, _MASK)
+    value = re.sub(r"(://[^\s/:@]*:)[^\s/]+@", rf"\1{_MASK}@", value)  # a URL's password
     return re.sub(rf"({_NAME}=)[^\s&]+", rf"\1{_MASK}", value, flags=re.IGNORECASE)
 
 

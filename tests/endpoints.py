@@ -67,6 +67,7 @@ class Stub:
     url: str
     requests: list  # each one's JSON body
     keys: list  # each one's Authorization header
+    script: list  # may be changed while it serves
 
 
 @contextmanager
@@ -76,7 +77,7 @@ def stub_endpoint(*script):
     An item is a reply's text, an HTTP status, a `Raw`, `HANG`, `DROP`, or a function from the
     request's body to any of those.
     """
-    requests, keys, lock, closing = [], [], Lock(), Event()
+    script, requests, keys, lock, closing = list(script), [], [], Lock(), Event()
 
     class Handler(QuietHandler):
         def do_POST(self):
@@ -97,7 +98,7 @@ def stub_endpoint(*script):
 
     with serving(Handler) as address:
         try:
-            yield Stub(f"{address}/v1", requests, keys)
+            yield Stub(f"{address}/v1", requests, keys, script)
         finally:
             closing.set()
 

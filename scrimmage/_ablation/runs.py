@@ -28,6 +28,10 @@ class Run:
     validation: dict[int, list[float]]  # by step
     rows: list[dict[str, float]]
 
+    @property
+    def is_endpoint(self) -> bool:
+        return self.settings.get("policy") == "api"
+
 
 class LeftOut(NamedTuple):
     name: str
@@ -104,7 +108,9 @@ def _finished(folder: RunFolder, name: str, summary: Summary) -> Run:
     final, periodic = by_policy(episodes), by_policy(episodes, "periodic").get("trained", [])
     periodic = [each for each in periodic if not each.lost]  # or seeds could not be pooled
     played = [(each.level, each.seed, each.scenario) for each in final[next(iter(summary.scores))]]
-    rules = [config["env"], config["wrappers"]["parse"], config["wrappers"]["limit"]]
+    # A setting that a later release adds is null unless it is used.
+    env = {key: value for key, value in config["env"].items() if value is not None}
+    rules = [env, config["wrappers"]["parse"], config["wrappers"]["limit"]]
     return Run(
         name,
         folder.launch(),

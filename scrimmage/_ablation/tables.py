@@ -15,6 +15,7 @@ from scrimmage._scores import grouped, is_model
 FEWEST_SEEDS = 3
 _NOT_SETTINGS = ("logger", "sweep")  # groups
 _IN_THE_TITLE = ("env", "level")
+_LOCAL_ONLY = ("algo", "demos", "gpu_tier", "model", "rollout", "stages", "train", "warmup")
 _UNSET = "-"
 
 
@@ -97,7 +98,7 @@ def _table(runs: list[Run], title: str, baseline: Any, everything: Found) -> Tab
     variants = _grouped(
         runs, lambda run: frozenset((key, _value(run, key)) for key in run.settings)
     )
-    settings = _telling_settings([seeds[0] for seeds in variants], everything.swept)
+    settings = _columns([seeds[0] for seeds in variants], everything.swept)
     rows = [Row([_value(seeds[0], key) for key in settings], seeds) for seeds in variants]
     references = _references(runs)
     wanted = {_text(each) for each in (baseline if isinstance(baseline, list) else [baseline])}
@@ -127,7 +128,21 @@ def _table(runs: list[Run], title: str, baseline: Any, everything: Found) -> Tab
         for warning in run.summary.warnings
     }
     said = [note for note, applies in (notes | warned).items() if applies]
-    return Table(title, settings, rows, references, found, said)
+    return Table(title, settings, rows, references, found, said + _on_decoding(runs))
+
+
+def _on_decoding(runs: Sequence[Run]) -> list[str]:
+    notes = [
+        f"{run.summary.model} is an endpoint, so its decoding is free: "
+        f"{run.summary.scores['api'].format_rate:.0%} of its replies were legal."
+        for run in runs
+        if run.is_endpoint
+    ]
+    if notes and any(run.summary.model and run.summary.decoding != "free" for run in runs):
+        notes.append(
+            "A constrained model cannot write an illegal reply. For equal terms, use decoding=free."
+        )
+    return notes
 
 
 def _verdict(row: Row, base: Row | None, gap: Pooled, p_holm: float) -> str:
@@ -146,6 +161,17 @@ def _references(runs: Sequence[Run]) -> dict[str, Scores]:
             if policy == "untrained" or not is_model(policy):
                 played.setdefault(policy, set()).add(tuple(scores))
     return {name: np.array([*found]) for name, found in played.items() if len(found) == 1}
+
+
+def _columns(variants: Sequence[Run], swept: Sequence[str]) -> list[str]:
+    """An endpoint differs from a local run in nearly every setting, so it is told by its name."""
+    endpoints = [run for run in variants if run.is_endpoint]
+    if not endpoints:
+        return _telling_settings(variants, swept)
+    local = [run for run in variants if not run.is_endpoint]
+    keys = ["model.name", "policy", "decoding"]
+    keys += [key for runs in (local, endpoints) if runs for key in _telling_settings(runs, swept)]
+    return [key for key in dict.fromkeys(keys) if key not in ("model", "api.model")]
 
 
 def _telling_settings(variants: Sequence[Run], swept: Sequence[str]) -> list[str]:
@@ -173,6 +199,10 @@ def _varies(runs: Sequence[Run], key: str) -> bool:
 
 
 def _value(run: Run, key: str) -> str:
+    if key == "model.name" and run.settings.get("policy", "model") != "model":
+        return run.summary.model or _UNSET
+    if run.is_endpoint and key.partition(".")[0] in _LOCAL_ONLY:
+        return _UNSET
     if key in run.launch.choices:
         return run.launch.choices[key]
     return _text(run.settings[key]) if key in run.settings else _UNSET
