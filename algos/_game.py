@@ -1,7 +1,8 @@
 """Playing episodes: a game collects turns, and a player answers many games at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from math import isfinite
 from random import Random
@@ -12,6 +13,7 @@ from algos.sampling import Completion
 from rlenvs import Env, Task
 from rlenvs._chance import derive_seed
 from rlenvs._errors import require_known
+from rlenvs._lost import EpisodeLostError
 from rlenvs.rewards import RewardComposer
 from rlenvs.wrappers import Dialogue, Ending
 
@@ -30,6 +32,7 @@ class Game:
     task: Task
     turns: tuple[Turn, ...] = ()
     ending: Ending | None = None
+    lost: bool = False  # its environment could not be reached, so it has no episode
 
     @property
     def env(self) -> Env:
@@ -56,6 +59,7 @@ class Game:
         return replace(self, dialogue=self.dialogue.fork(chance))
 
     def episode(self) -> Episode:
+        assert not self.lost, "a lost game is only counted"
         if self.ending is None:
             return Episode(self.task, self.turns, None, None)
         if self.ending is Ending.CUT_OFF:
@@ -76,6 +80,22 @@ class Arena:
         dialogue = self.new_dialogue()
         dialogue.reset(task)
         return Game(dialogue, self.composer, task)
+
+    def start_each(self, tasks: Iterable[Task]) -> list[Game]:
+        """A game for each task, though it may be lost already."""
+        games = [Game(self.new_dialogue(), self.composer, task) for task in tasks]
+        for game in games:
+            with unless_lost(game):
+                game.dialogue.reset(game.task)
+        return games
+
+
+@contextmanager
+def unless_lost(game: Game) -> Iterator[None]:
+    try:
+        yield
+    except EpisodeLostError:
+        game.lost = True
 
 
 class Player(Protocol):
@@ -106,14 +126,6 @@ def for_each(games: Sequence[Game], work: Callable[[int, Game], T]) -> list[T]:
         return list(pool.map(work, range(len(games)), games))
 
 
-def play_turn(
-    games: Sequence[Game], player: Player, seeds: Sequence[int], max_turns: int | None = None
-) -> None:
-    pairs = zip(games, seeds, strict=True)
-    replies = player.reply(games, [derive_seed(seed, len(game.turns)) for game, seed in pairs])
-    for_each(games, lambda i, game: game.play(replies[i], cut_off=len(game.turns) + 1 == max_turns))
-
-
 def play_out(
     games: Sequence[Game],
     player: Player,
@@ -122,9 +134,27 @@ def play_out(
     *,
     only_while: Callable[[Game], bool] = lambda game: True,
     on_turn: Callable[[int], None] | None = None,
+    may_lose: bool = False,
 ) -> None:
-    """Play every game to its end. `on_turn` is told how many have ended."""
-    while live := [i for i, game in enumerate(games) if game.ending is None and only_while(game)]:
-        play_turn([games[i] for i in live], player, [seeds[i] for i in live], max_turns)
+    """Play every game to its end. `on_turn` is told how many have ended.
+
+    With `may_lose`, a game whose environment cannot be reached is marked, and the others go on.
+    """
+
+    def play(game: Game, reply: Reply) -> None:
+        with unless_lost(game) if may_lose else nullcontext():
+            game.play(reply, cut_off=len(game.turns) + 1 == max_turns)
+
+    def play_turn(live: list[int]) -> None:
+        playing = [games[i] for i in live]
+        replies = player.reply(playing, [derive_seed(seeds[i], len(games[i].turns)) for i in live])
+        for_each(playing, lambda i, game: play(game, replies[i]))
+
+    while live := [i for i, game in enumerate(games) if not _over(game) and only_while(game)]:
+        play_turn(live[: games[live[0]].env.at_once])
         if on_turn:
-            on_turn(sum(game.ending is not None for game in games))
+            on_turn(sum(map(_over, games)))
+
+
+def _over(game: Game) -> bool:
+    return game.lost or game.ending is not None

@@ -31,6 +31,8 @@ def describe_play(episodes: Sequence[Episode]) -> dict[str, float]:
 
 
 def describe_groups(groups: Sequence[Group]) -> dict[str, float]:
+    if not groups:  # all were lost
+        return {}
     figures = describe_play([episode for group in groups for episode in group.episodes])
     if len(groups[0].episodes) == 1:
         return figures

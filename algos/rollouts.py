@@ -1,14 +1,14 @@
 """Ways of gathering groups to learn from."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
 from pydantic import NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from algos._game import Arena, Game, Player, ReferencePlayer, Reply, for_each, play_out, play_turn
+from algos._game import Arena, Game, Player, ReferencePlayer, Reply, for_each, play_out, unless_lost
 from algos.episodes import Episode, Group
 from rlenvs import Components, Env, Task
 from rlenvs._chance import derive_seed
@@ -34,9 +34,10 @@ class Episodes:
         self, arena: Arena, player: Player, tasks: Iterator[Task], seed: int, ongoing: list[Game]
     ) -> list[Group]:
         starts = [next(tasks) for _ in range(self.groups)]
-        games = [arena.start(task) for task in starts for _ in range(self.group_size)]
-        play_out(games, player, [derive_seed(seed, i) for i in range(len(games))], self.max_turns)
-        return _in_groups([game.episode() for game in games], self.group_size)
+        games = arena.start_each(task for task in starts for _ in range(self.group_size))
+        seeds = [derive_seed(seed, i) for i in range(len(games))]
+        play_out(games, player, seeds, self.max_turns, may_lose=True)
+        return _in_groups([None if g.lost else g.episode() for g in games], self.group_size)
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -45,8 +46,9 @@ class Branches:
 
     With `reached_by="model"`, each group follows an episode from step to step, and the group's
     first reply carries it on. With a reference policy's name, each state is a random turn of a new
-    episode by that policy. What follows a reply is valued by `continuations` scripted play-outs
-    or, if that is 0, by the environment's estimate. None prefers the estimate, where there is one.
+    episode by that policy. What follows a reply is valued by `continuations` play-outs by the
+    scripted policy or, if that is 0, by the environment's estimate. None prefers the
+    estimate, where there is one.
 
     A reply that only prepares a move is followed by the model's own, until the environment has
     settled. Valued by good play instead, putting a decision off would beat making it.
@@ -75,31 +77,41 @@ class Branches:
         self, arena: Arena, player: Player, tasks: Iterator[Task], seed: int, ongoing: list[Game]
     ) -> list[Group]:
         starts, waiting = ongoing[: self.groups], ongoing[self.groups :]
-        starts += [self._reach(arena.start(next(tasks))) for _ in range(self.groups - len(starts))]
+        for game in arena.start_each([next(tasks) for _ in range(self.groups - len(starts))]):
+            with unless_lost(game):
+                self._reach(game)
+            starts += [] if game.lost else [game]
         forks = [game.fork() for game in starts for _ in range(self.group_size)]
-        begun = [len(fork.turns) for fork in forks]
         seeds = [derive_seed(seed, i) for i in range(len(forks))]
-        play_turn(forks, player, seeds)
-        play_out(forks, player, seeds, only_while=_unsettled)
-        branches = for_each(forks, lambda i, fork: self._judge(fork, begun[i]))
+        turns_before = {id(fork): len(fork.turns) for fork in forks}
+
+        def unsettled(game: Game) -> bool:
+            """A rejected reply ends its branch, or garbage would run on to the turn limit."""
+            replied = len(game.turns) > turns_before[id(game)]
+            return not replied or (game.turns[-1].fault is None and not game.env.settled())
+
+        play_out(forks, player, seeds, only_while=unsettled, may_lose=True)
+        branches = for_each(forks, lambda _, fork: self._judge(fork, turns_before[id(fork)]))
         if self.reached_by == "model":
             ongoing[:] = waiting + [
-                game for game in forks[:: self.group_size] if game.ending is None
+                game for game in forks[:: self.group_size] if not game.lost and game.ending is None
             ]
         return _in_groups(branches, self.group_size)
 
-    def _reach(self, game: Game) -> Game:
-        if self.reached_by == "model":
-            return game
+    def _reach(self, game: Game) -> None:
+        if self.reached_by == "model" or game.lost:
+            return
         scout, seed = game.fork(), derive_seed("reach", game.task.seed)
         play_out([scout], ReferencePlayer(self.reached_by), [seed])
         for turn in scout.turns[: Random(seed).randrange(len(scout.turns))]:
             game.play(Reply(turn.reply))
-        return game
 
-    def _judge(self, game: Game, begun: int) -> Episode:
+    def _judge(self, game: Game, begun: int) -> Episode | None:
+        with unless_lost(game):
+            future = {} if game.ending or game.lost else self._future(game, begun)
+        if game.lost:
+            return None
         *before, last = turns = game.turns[begun:]
-        future = {} if game.ending else self._future(game, begun)
         reward = game.composer.branch_reward([turn.components for turn in turns], future)
         paid = (*(replace(turn, reward=0.0) for turn in before), replace(last, reward=reward))
         episode = game.episode()
@@ -120,10 +132,7 @@ class Branches:
         return {name: total / play_outs for name, total in totals.items()}
 
 
-def _unsettled(game: Game) -> bool:
-    """A rejected reply ends its branch, or garbage would run on to the turn limit."""
-    return game.turns[-1].fault is None and not game.env.settled()
-
-
-def _in_groups(episodes: list[Episode], size: int) -> list[Group]:
-    return [Group(tuple(episodes[at : at + size])) for at in range(0, len(episodes), size)]
+def _in_groups(episodes: Sequence[Episode | None], size: int) -> list[Group]:
+    """None is a lost episode. One that is left alone goes too: it has no other to be judged by."""
+    left = [tuple(filter(None, episodes[at : at + size])) for at in range(0, len(episodes), size)]
+    return [Group(members) for members in left if len(members) >= min(size, 2)]

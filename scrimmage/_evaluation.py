@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice
 
+from algos._attrition import require_most
 from algos._game import Arena, Player, play_out
 from rlenvs import Task
 from rlenvs._chance import derive_seed, episode_seed
@@ -65,13 +66,16 @@ def _play(
     suite: str | None = None,
     on_turn: Callable[[int], None] | None = None,
 ) -> list[EpisodeRecord]:
-    games = [arena.start(task) for task in tasks]
+    games = [game for game in arena.start_each(tasks) if not game.lost]
     systems = [game.dialogue.messages()[0]["content"] for game in games]
     seeds = [derive_seed("evaluation", game.task.seed) for game in games]
-    play_out(games, player, seeds, on_turn=on_turn)
+    play_out(games, player, seeds, on_turn=on_turn, may_lose=True)
+    lost = len(tasks) - sum(not game.lost for game in games)
+    require_most(lost, len(tasks), f"of the {label[0]} policy's evaluation")
     return [
         EpisodeRecord.of(
             game.episode(), *label, system=system, suite=suite, cluster=game.env.cluster
-        )
+        ).model_copy(update={"lost": lost})
         for game, system in zip(games, systems, strict=True)
+        if not game.lost
     ]

@@ -28,9 +28,21 @@ def split_by(episodes: Episodes, field: str) -> dict[str, list[EpisodeRecord]]:
     return grouped(episodes, attrgetter(field))
 
 
+def paired(episodes: Episodes) -> list[EpisodeRecord]:
+    """Without the tasks on which any policy's episode was lost."""
+    if not any(each.lost for each in episodes):
+        return list(episodes)
+    task = attrgetter("suite", "level", "seed", "scenario")
+    shared = set.intersection(
+        *(set(map(task, own)) for own in split_by(episodes, "policy").values())
+    )
+    return [each for each in episodes if task(each) in shared]
+
+
 def by_policy(episodes: Episodes, purpose: Purpose = "final") -> dict[str, list[EpisodeRecord]]:
     """The models first, from the latest back. The first is the one that the run is about."""
-    played = split_by([each for each in episodes if each.purpose == purpose], "policy")
+    chosen = [each for each in episodes if each.purpose == purpose]
+    played = split_by(chosen if purpose == "periodic" else paired(chosen), "policy")
     models = sorted(
         filter(is_model, played), key=lambda name: (played[name][0].step, name != "untrained")
     )

@@ -1,8 +1,11 @@
 """From the episodes played and the steps taken to a verdict and warnings."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from statistics import fmean
 
+from rlenvs._errors import MachineError
 from scrimmage._records import (
     FEWEST_PAIRS,
     Difference,
@@ -12,18 +15,28 @@ from scrimmage._records import (
     best_step,
     standing,
 )
-from scrimmage._scores import comparison, is_model, split_by, with_chance
+from scrimmage._scores import comparison, grouped, is_model, paired, split_by, with_chance
 from scrimmage._statistics import trend
 
 _RECENT_STEPS = 10
 # In nats. Sixteen-bit passes round differently as their batches change shape.
 _GAPS = {"float32": 0.01, "float16": 0.2, "bfloat16": 1.0}
+_AFTER_LOSSES = (
+    "They were discarded, and a held-out task that one policy lost is left out for all. Long "
+    "episodes are the likelier to be lost, which can bias the scores."
+)
 
 
 def conclude(
     summary: Summary, episodes: Sequence[EpisodeRecord], rows: Sequence[Mapping[str, float]]
 ) -> Summary:
-    final = [episode for episode in episodes if episode.purpose == "final"]
+    final = paired([episode for episode in episodes if episode.purpose == "final"])
+    lost = _lost(episodes, rows)
+    if not final:
+        raise MachineError(
+            f"No held-out task was finished by every policy. {_losses(lost)} "
+            "Raise env.connection.retries, and run again in another folder."
+        )
     whole, by_level = comparison(final), split_by(final, "level")
     subject, *others = whole.scores
     against = {other: whole.paired[f"{subject}_vs_{other}"] for other in others}
@@ -43,8 +56,10 @@ def conclude(
             "by_level": {k: comparison(v) for k, v in by_level.items() if len(by_level) > 1},
             "benchmarks": {k: comparison(v) for k, v in suites["benchmark"].items()},
             "probes": {k: comparison(with_chance(v)) for k, v in suites["probe"].items()},
+            "lost": lost,
             "verdict": _verdict(subject, whole.scores[subject], against, baseline),
-            "warnings": _warnings(
+            "warnings": [f"{_losses(lost)} {_AFTER_LOSSES}"] * bool(lost)
+            + _warnings(
                 rows,
                 whole.scores[subject],
                 against.get(before_last_stage),
@@ -52,6 +67,18 @@ def conclude(
             ),
         }
     )
+
+
+def _lost(episodes: Sequence[EpisodeRecord], rows: Sequence[Mapping[str, float]]) -> dict[str, int]:
+    lost = Counter(training=int(sum(row.get("lost_episodes", 0) for row in rows)))
+    for first, *_ in grouped(episodes, attrgetter("policy", "purpose", "suite", "step")).values():
+        lost["validation" if first.purpose == "periodic" else first.policy] += first.lost
+    return dict(+lost)
+
+
+def _losses(lost: Mapping[str, int]) -> str:
+    counts = ", ".join(f"{name} {count}" for name, count in lost.items())
+    return f"Episodes lost because the server did not answer: {counts}."
 
 
 def _verdict(
