@@ -14,10 +14,10 @@ defaults:
   - optional experiment/by_tier@_global_: ${experiment}_${gpu_tier}
   - override hydra/job_logging: none
 
-mode: train # train, eval, play, audit, demos, fetch or report
+mode: train # train, eval, play, audit, demos, fetch, export or report
 seed: 0
 level: null # null is the environment's first and shortest, or the curriculum's
-policy: model # for mode=eval: model, or a reference policy
+policy: model # for mode=eval: model, api, or a reference policy
 decoding: auto # constrained or free; auto is constrained if the environment declares actions
 max_reply_tokens: null # null is the environment's own allowance
 
@@ -41,6 +41,23 @@ eval:
 
 runs: null # for mode=report: a folder of runs
 baseline: null # the row that a table's others are compared with, by a value in it; null is the first
+
+api: # for policy=api: an OpenAI-compatible chat endpoint
+  url: null # usually ends in /v1
+  model: null # the endpoint's name for it
+  key_variable: OPENAI_API_KEY # the environment variable that holds the key
+  timeout: 120 # seconds
+  retries: 5
+  workers: 8 # requests at once
+  extra: {} # fields for each request; null drops one
+
+export: # for mode=export
+  run: null # a finished run's folder
+  to: null # null is a folder in the run's export/
+  merge: false # a whole model, in place of the adapter
+  dtype: null # of a whole model; null is bfloat16 if it was trained so, or else float16
+  push: null # a repository on the Hugging Face Hub, as USER/NAME
+  private: true
 
 logger: # the group's options turn these on
   tensorboard: false
@@ -85,9 +102,10 @@ hydra:
       Train a language-model agent with RL, and see whether it learned.
 
         mode=train  evaluate, train, evaluate again and write a report (the default)
-        mode=eval   score a model, an adapter or a reference policy on held-out seeds
+        mode=eval   score a model, an adapter, an endpoint or a reference policy on held-out seeds
         mode=play   play an episode yourself
         mode=audit  check an environment's rules, and try to cheat its reward
         mode=demos  write a reference policy's play as a file for SFT
         mode=fetch  download all that a run needs
+        mode=export write the model of export.run=FOLDER, with its tokenizer and card
         mode=report write the ablation table of the runs in runs=FOLDER

@@ -64,6 +64,11 @@ def _job(config: DictConfig, launch: Launch, folder: Path, typed: Sequence[str])
 
                 report(config.runs, plain(config)["baseline"])
                 return None
+            if config.mode == "export":
+                from scrimmage._export import export
+
+                export(plain(config)["export"])
+                return None
             if launch.sweep is None and launch.choices["hydra/launcher"] != "basic":
                 raise UsageError("Hydra uses a launcher only in a sweep. Add -m.")
             if launch.sweep is not None:

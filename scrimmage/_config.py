@@ -11,6 +11,7 @@ from algos._game import Arena
 from algos.hardware import _nearest_tier
 from rlenvs import Env, Task, UsageError
 from rlenvs._errors import require_known
+from scrimmage._api import settle_api
 from scrimmage._building import arena_from, blaming, build, fit_to, require_env
 from scrimmage._job import Job
 from scrimmage._records import Launch, key_of
@@ -21,7 +22,7 @@ from scrimmage._stage_config import build_stages, course_of, require_reach, spel
 _MODEL_MODES = ("train", "eval", "fetch")
 _OBJECTS = (
     *("env", "wrappers", "reward", "gpu_tier", "model"),
-    *("algo", "warmup", "curriculum", "rollout"),
+    *("algo", "warmup", "curriculum", "rollout", "api"),
 )
 
 
@@ -44,6 +45,9 @@ def build_job(config: DictConfig, launch: Launch) -> Job:
     require_known("level", str(config.level), env.levels)
     fit_to(env, config)
     resolved = plain(config)
+    api, export = settle_api(resolved, launch.overrides), resolved.pop("export")
+    if export["run"] or export["to"] or export["merge"] or export["push"]:
+        raise UsageError("The export settings are read only by mode=export, once a run is over.")
     with blaming(""):
         settings = Settings(**{key: each for key, each in resolved.items() if key not in _OBJECTS})
     if settings.runs:
@@ -85,6 +89,7 @@ def build_job(config: DictConfig, launch: Launch) -> Job:
         model,
         stages,
         hidden(resolved),
+        api,
     )
 
 
@@ -114,7 +119,7 @@ def plain(config: DictConfig) -> Any:
 def _check_policy(settings: Settings, env: Env, resolved: Mapping[str, Any]) -> None:
     if "random" not in env.policies():
         raise UsageError("policies() must keep `random`. Return {**super().policies(), ...}.")
-    require_known("policy", settings.policy, ["model", *env.policies()])
+    require_known("policy", settings.policy, ["model", "api", *env.policies()])
     if settings.policy != "model" and settings.mode not in ("eval", "demos", "fetch"):
         raise UsageError(
             f"policy={settings.policy} cannot be trained. Add mode=eval, "

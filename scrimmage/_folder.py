@@ -19,11 +19,12 @@ LOCK, TRACEBACK = ".lock", "traceback.txt"
 LOGS = ("metrics.jsonl", "episodes.jsonl")
 _OURS = (
     *(*LOGS, "adapter", "best_adapter", "best_model", "checkpoints", "model"),
-    *("report.html", "versions.json"),
+    *("report.html", "versions.json", "api_answers.jsonl"),
 )
 _FREE_TO_CHANGE = (  # none changes the result
     *("audit", "baseline", "logger", "train.save_every", "gpu_tier.checkpointing"),
     *("gpu_tier.cache_tokens", "gpu_tier.micro_batch_tokens", "gpu_tier.memory_gb"),
+    *("api.key_variable", "api.retries", "api.timeout", "api.workers"),
     *("env.connection.", "serve."),
 )
 _ELSEWHERE = "Choose another hydra.run.dir"

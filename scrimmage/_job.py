@@ -14,6 +14,7 @@ from scrimmage._settings import Settings
 if TYPE_CHECKING:  # these load torch
     from algos.models import Model
     from algos.trainers import PolicyGradient, Supervised
+    from scrimmage._api import Api
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Job:
     model: "Model | None"  # None when a person or a reference policy plays
     stages: list[Stage]
     config: dict[str, Any]  # only to be stored in the run folder
+    api: "Api | None" = None  # for policy=api
 
     @property
     def choices(self) -> Mapping[str, str]:

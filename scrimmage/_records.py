@@ -155,6 +155,7 @@ class Summary(Outcome):
     benchmarks: dict[str, Comparison] = {}
     probes: dict[str, Comparison] = {}
     lost: dict[str, int] = {}  # episodes: in training, in validation, and by policy
+    requests: dict[str, int] = {}  # to an endpoint: sent, retries, reused
     verdict: str = ""
     warnings: list[str] = []
 

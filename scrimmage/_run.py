@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from algos._game import ReferencePlayer
+from scrimmage._api import evaluate_api
 from scrimmage._console import say, show_results
 from scrimmage._evaluation import evaluate
 from scrimmage._folder import TRACEBACK, RunFolder
@@ -46,7 +47,7 @@ def _carry_out(job: Job, folder: RunFolder) -> Summary:
         level=", ".join(job.levels),
         algo=job.stages[-1].algo if job.stages else None,
         stages=stages.records if stages else [],
-        model=job.model.name if job.model else None,
+        model=job.model.name if job.model else job.api.model if job.api else None,
         gpu_tier=job.hardware.name if job.model else None,
         dtype=job.hardware.dtype if job.model else None,
         decoding=settings.decoding,
@@ -61,6 +62,8 @@ def _carry_out(job: Job, folder: RunFolder) -> Summary:
         with closing(Trackers(job, folder)) as trackers:
             if stages:
                 stages.run(trackers)
+            elif job.api:
+                summary.requests = evaluate_api(job, job.api, folder)
             else:
                 player = ReferencePlayer(settings.policy)
                 folder.add_episodes(evaluate(job, settings.policy, player))

@@ -62,7 +62,7 @@ class LoggerSettings:
 
 @dataclass(frozen=True, config=CHECKED)
 class Settings:
-    mode: Literal["train", "eval", "play", "audit", "demos", "fetch", "report"]
+    mode: Literal["train", "eval", "play", "audit", "demos", "fetch", "export", "report"]
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     level: str
     policy: str
