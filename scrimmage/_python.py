@@ -42,6 +42,10 @@ def train(
     folder. `settings` has the command line's keys, and a value may be an object:
     `{"seed": 1, "algo.advantage": Mine()}`. What is left out has its usual default.
     """
+    if callable(algo):
+        raise UsageError(
+            'algo takes a whole algorithm. Give a part as settings={"algo.advantage": ...}.'
+        )
     named = {"algo": algo, "model": model, "train.steps": steps}
     if model and not _is_option("model", model) and ("/" in model or Path(model).is_dir()):
         named["model.name"] = named.pop("model")
