@@ -115,6 +115,8 @@ def _in_users_code(error: BaseException | None) -> str:
             ours = any(map(file.is_relative_to, installed))
             if file.is_file() and not ours and "site-packages" not in file.parts:
                 where = f" ({file}, line {frame.lineno})"
+        if isinstance(error, SyntaxError):
+            return f" ({error.filename}, line {error.lineno})"
         error = error.__cause__
     return where
 

@@ -51,7 +51,7 @@ def require_own_names(runtime: Any, choices: Mapping[str, str]) -> None:
 
 def shadowed(message: str) -> Iterable[str]:
     """Advice on each of the user's modules that a failed import names and could not reach."""
-    for name in dict.fromkeys(re.findall(r"(?:target |=)'?(\w+)\.\w", message)):
+    for name in dict.fromkeys(re.findall(r"(?:loading |=)'?(\w+)\.\w", message)):
         files = [Path(folder, f"{name}.py").resolve() for folder in (".", *sys.path[-2:])]
         spec = find_spec(name) if name != "__main__" else None
         for file in filter(Path.is_file, files):

@@ -68,8 +68,8 @@ def test_the_installed_command_sweeps_from_any_folder_over_the_users_own_files(
     sweep = ["-m", "+sweep=seeds", "seed=0", "env=cricket,guess_number", "algo=grpo"]
     where = ["hydra/launcher=joblib", "hydra.sweep.dir=sweep"]
     call(python.with_name("scrimmage"), *sweep, *where, *LEAST, cwd=folder)
-    finished = {row["env"] for row in table_of(folder / "sweep") if row["status"] == "finished"}
-    assert finished == {"cricket", "guess_number"}
+    finished = [row["table"] for row in table_of(folder / "sweep") if row["status"] == "finished"]
+    assert [title.partition(",")[0] for title in finished] == ["cricket", "guess_number"]
 
 
 def notebook(python, folder, monkeypatch, **settings):

@@ -17,6 +17,18 @@ from tests.runs import LAUNCH, LEAST, PATIENCE, read_lines, summary_of
 
 EXAMPLES = LAUNCH.parent / "examples"
 SHORT = ("audit.episodes=10", "audit.exploit_episodes=10")
+LENGTHS = """
+from rlenvs import Env, Step
+
+class Lengths(Env):
+    reply_tokens = 8
+
+    def reset(self, task):
+        return "Say something."
+
+    def step(self, reply):
+        return Step("Go on.", reward=len(reply) / 100)
+"""
 
 
 @pytest.fixture
@@ -48,13 +60,15 @@ def test_a_person_plays_it_in_plain_text(mine, launch, monkeypatch):
     ],
 )
 def test_reset_and_step_are_enough_for_every_algorithm(mine, launch, no_report, tmp_path, algo):
-    assert launch(*LEAST, "env=guess_number", f"algo={algo}", "reward=terse").code == 0
+    (mine / "lengths.py").write_text(LENGTHS)
+    (mine / "conf/env/lengths.yaml").write_text("_target_: lengths.Lengths")
+    assert launch(*LEAST, "env=lengths", f"algo={algo}", "reward=terse").code == 0
     summary, rows = summary_of(tmp_path / "run"), read_lines(tmp_path / "run/metrics.jsonl")
     assert (summary["algo"], summary["decoding"], len(rows)) == (algo, "free", 2)
     assert any(row.get("grad_norm") for row in rows)
     turns = [t for each in read_lines(tmp_path / "run/episodes.jsonl") for t in each["turns"]]
     for turn in turns:
-        words, earned = len(turn["reply"].split()), turn["components"].get("earned", 0)
+        words, earned = len(turn["reply"].split()), len(turn["reply"].strip()) / 100
         assert turn["components"]["words"] == words
         assert turn["reward"] == pytest.approx(earned - 0.01 * words)
 
