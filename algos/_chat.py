@@ -1,6 +1,7 @@
 """Between messages and token ids."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 from jinja2 import TemplateError
@@ -17,6 +18,7 @@ _GREETING: list[Message] = [
 class Chat:
     def __init__(self, tokenizer: Any, model_stops: Sequence[int], *, thinking: bool) -> None:
         self.tokenizer, self._thinking = tokenizer, thinking
+        self._latest: tuple[list[Message], tuple[int, ...]] = [], ()
         candidates = (self._closing_token(), tokenizer.eos_token_id, *model_stops)
         stops = [token for token in candidates if token is not None]
         if not stops:
@@ -27,9 +29,22 @@ class Chat:
 
     def encode(self, messages: Sequence[Message]) -> tuple[int, ...]:
         """The prompt for a reply. A control token quoted in a message stays text."""
-        return tuple(
-            self._apply(messages, add_generation_prompt=True, sanitize_control_tokens=True)
-        )
+        if messages != self._latest[0]:  # a group's members often see the same
+            tokens = self._apply(messages, add_generation_prompt=True, sanitize_control_tokens=True)
+            self._latest = [*map(copy, messages)], tuple(tokens)
+        return self._latest[1]
+
+    def after_last_reply(self, messages: Sequence[Message]) -> tuple[int, ...]:
+        """What the prompt has after the token that closes its last reply."""
+        *earlier, _, present = messages
+        before = self.encode(earlier)
+        whole = self.encode([*earlier, {"role": "assistant", "content": "."}, present])
+        if whole[: len(before)] != before or self.end_of_turn not in whole[len(before) :]:
+            raise UsageError(
+                "This model's chat template rewrites earlier turns, so its history is not "
+                "append-only. Use engine=native, or episodes of one turn."
+            )
+        return whole[whole.index(self.end_of_turn, len(before)) + 1 :]
 
     def encode_reply(self, text: str, *, constrained: bool) -> list[int]:
         """The tokens with which the model would have to write `text` and end its turn."""

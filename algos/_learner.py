@@ -2,47 +2,32 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from random import Random
 from statistics import fmean, pvariance
 from typing import Any
 
-import torch
-from torch import Tensor
-
+from algos import _crew
+from algos._gradients import Gradients, Reading, Sample
 from algos._language_model import LanguageModel
 from algos._optimiser import Optimiser
-from algos._scoring import MicroBatch, MicroBatches
-from algos.critics import Critic, _ValueHead
+from algos.critics import Critic
 from algos.episodes import Episode
-from algos.losses import Loss, Tokens
+from algos.losses import Loss
 from algos.sampling import Completion
 
-
-@dataclass
-class _Sample:
-    """A turn to train on."""
-
-    completion: Completion
-    advantage: float
-    target: float  # for the critic
-    weight: float = 0.0  # of each of its tokens, fixed over a whole step before that is split
-    old: Tensor | None = None  # its log-probabilities under the weights that played
-    reference: Tensor | None = None
-
-
-_Sequence = list[_Sample]  # all that the policy chose in one episode
+_Sequence = list[Sample]  # all that the policy chose in one episode
 
 
 class Learner:
     def __init__(
         self, model: LanguageModel, loss: Loss, temperature: float, critic: Critic | None = None
     ) -> None:
-        self._model, self._loss, self._temperature, self._critic = model, loss, temperature, critic
+        self._model, self._loss, self._critic = model, loss, critic
         self._reference = model.snapshot() if loss.needs_reference else None
-        self.optimiser = Optimiser(model)
-        self._head = _ValueHead(model.width).to(model.network.device)
+        self._gradients = _crew.hire(Gradients, model, loss, temperature, critic)
+        self.optimiser, self._head = Optimiser(model), self._gradients.head
         if critic:
             head = {"params": list(self._head.parameters()), "lr": critic.learning_rate}
             self.optimiser.adam.add_param_group(head)
@@ -95,7 +80,7 @@ class Learner:
         """A turn with no choice is of use only to a critic."""
         sequences = [
             [
-                _Sample(turn.completion, advantage, target)
+                Sample(turn.completion, advantage, target)
                 for turn, advantage, target in zip(episode.turns, *by_turn, strict=True)
                 if turn.completion and (turn.completion.choices or self._critic)
             ]
@@ -103,7 +88,7 @@ class Learner:
         ]
         return [sequence for sequence in sequences if sequence]
 
-    def _accumulate(self, sequences: Sequence[_Sequence]) -> dict[str, float]:
+    def _accumulate(self, sequences: Sequence[_Sequence], scale: float) -> dict[str, float]:
         lengths = [sum(len(each.completion.choices) for each in turns) for turns in sequences]
         chose = [turns for turns, length in zip(sequences, lengths, strict=True) if length]
         weights = self._loss.token_weights([*filter(None, lengths)]) if chose else []
@@ -111,61 +96,26 @@ class Learner:
             for sample in turns:
                 sample.weight = weight
         samples = [sample for turns in sequences for sample in turns]
+        parts = [(part, len(samples), scale) for part in _crew.shares(samples)]
+        shares = _crew.each(Gradients.accumulate, self._gradients, parts)
+        for sample, own in zip(samples, chain(*(each.log_probs for each in shares)), strict=True):
+            sample.old = sample.old or own
         figures: Counter[str] = Counter()
-        for batch in self._micro_batches([sample.completion for sample in samples]):
-            parts = self._losses(batch, [samples[i] for i in batch.members], len(samples))
-            self.optimiser.backward(parts["loss"])
-            figures.update({name: float(part.detach()) for name, part in parts.items()})
-            figures["tokens/computed"] += batch.tokens
+        for share in shares:
+            figures.update(share.figures)
         return dict(figures)
-
-    def _losses(self, batch: MicroBatch, members: list[_Sample], turns: int) -> dict[str, Tensor]:
-        """This micro-batch's share of the loss and of its parts."""
-        log_prob, entropy, states = batch.score(self._model, self._temperature)
-        for sample, own in zip(members, batch.by_member(log_prob.detach()), strict=True):
-            sample.old = own if sample.old is None else sample.old
-        by_token = [
-            (choice.listed, each.advantage, each.weight)
-            for each in members
-            for choice in each.completion.choices
-        ]
-        listed, advantage, weight = log_prob.new_tensor(by_token).reshape(-1, 3).T
-        old = torch.cat([each.old for each in members if each.old is not None])
-        references = [each.reference for each in members if each.reference is not None]
-        reference = torch.cat(references) if references else None
-        tokens = Tokens(log_prob, entropy, old, reference, advantage, listed)
-        parts = {name: part @ weight for name, part in self._loss(tokens).items()}
-        if self._critic:
-            errors = self._head(states) - log_prob.new_tensor([each.target for each in members])
-            parts["value_loss"] = errors.square().sum() / (2 * turns)
-            parts["loss"] = parts["loss"] + self._critic.loss_weight * parts["value_loss"]
-        return parts
 
     def values(self, prompts: Sequence[tuple[int, ...]]) -> list[float]:
         """The critic's, read at each prompt's last token."""
         empty = [Completion(prompt, (), (), False, 0) for prompt in prompts]
-        return [float(value) for _, value in self._read(empty)]
+        return [reading.value for reading in self._read(empty)]
 
-    def _log_probs(self, samples: Sequence[_Sample]) -> list[Tensor]:
-        return [log_probs for log_probs, _ in self._read([each.completion for each in samples])]
+    def _log_probs(self, samples: Sequence[Sample]) -> list[list[float]]:
+        return [reading.log_probs for reading in self._read([each.completion for each in samples])]
 
-    @torch.no_grad()
-    def _read(self, completions: Sequence[Completion]) -> list[tuple[Tensor, Tensor]]:
-        """Each completion's log-probabilities and, with a critic, its prompt's value."""
-
-        def read() -> list[tuple[Tensor, Tensor]]:
-            found: dict[int, tuple[Tensor, Tensor]] = {}
-            for batch in self._micro_batches(completions):
-                log_prob, _, states = batch.score(self._model, self._temperature)
-                values = self._head(states) if self._critic else torch.zeros(len(batch.members))
-                pairs = zip(batch.by_member(log_prob), values, strict=True)
-                found |= dict(zip(batch.members, pairs, strict=True))
-            return [found[index] for index in range(len(completions))]
-
-        return self._model.within_memory(read, "micro_batch_tokens")
-
-    def _micro_batches(self, completions: Sequence[Completion]) -> MicroBatches:
-        return MicroBatches(self._model, completions, with_states=self._critic is not None)
+    def _read(self, completions: Sequence[Completion]) -> list[Reading]:
+        parts = [(part,) for part in _crew.shares(completions)]
+        return [*chain(*_crew.each(Gradients.read, self._gradients, parts))]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -181,10 +131,10 @@ class Learner:
             weights.copy_(state["reference"][name])
 
 
-def _describe(samples: Sequence[_Sample]) -> dict[str, float]:
+def _describe(samples: Sequence[Sample]) -> dict[str, float]:
     completions = [sample.completion for sample in samples]
     sampled = [choice.log_prob for each in completions for choice in each.choices]
-    old = torch.cat([sample.old for sample in samples if sample.old is not None]).tolist()
+    old = [log_prob for sample in samples for log_prob in sample.old or ()]
     return {
         "tokens/chosen": len(sampled),
         "tokens/represented": sum(len(each.prompt) + len(each.tokens) for each in completions),

@@ -7,7 +7,6 @@ from algos._game import Game, Reply
 from algos._language_model import LanguageModel
 from algos.sampling import Request, Sampler
 from rlenvs import UsageError
-from rlenvs.wrappers import Message
 
 
 @dataclass(frozen=True)
@@ -26,21 +25,17 @@ class ModelPlayer:
 
     def reply(self, games: Sequence[Game], seeds: Sequence[int]) -> list[Reply]:
         requests, decoding = [], self.decoding
-        messages: list[Message] = []
         for game, seed in zip(games, seeds, strict=True):
-            previous, messages = messages, game.dialogue.messages()
-            if messages != previous:  # a group's members often see the same
-                prompt = self.prompt(game)
             grammar = game.dialogue.grammar() if decoding.constrained else None
             settings = (self._max_tokens(game), decoding.temperature, decoding.top_p, grammar)
-            requests.append(Request(prompt, seed, *settings))
+            requests.append(Request(self.prompt(game), seed, *settings))
         chat, completions = self.model.chat, self.sampler.sample(requests)
         # Without its opening tag, thinking that was cut off would be read as the answer.
         opening = "<think>" if chat.opens_thinking and not decoding.constrained else ""
         return [Reply(opening + chat.decode(each.tokens), each) for each in completions]
 
     def prompt(self, game: Game) -> tuple[int, ...]:
-        prompt = self.model.chat.encode(game.dialogue.messages())
+        prompt = self._encode(game)
         context, reply = self.model.context_tokens, self._max_tokens(game)
         if context and len(prompt) + reply > context:
             raise UsageError(
@@ -49,6 +44,9 @@ class ModelPlayer:
                 "wrappers.history.turns or max_reply_tokens, or use a model with a longer context."
             )
         return prompt
+
+    def _encode(self, game: Game) -> tuple[int, ...]:
+        return self.model.chat.encode(game.dialogue.messages())
 
     def _max_tokens(self, game: Game) -> int:
         return self.decoding.max_tokens or game.env.reply_tokens

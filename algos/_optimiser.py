@@ -5,12 +5,10 @@ from math import isfinite
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor
 
 from algos._course import MAX_GRAD_NORM
 from algos._language_model import LanguageModel
-from rlenvs import UsageError
 
 
 def adamw(parameters: Sequence[Tensor]) -> torch.optim.AdamW:
@@ -19,34 +17,24 @@ def adamw(parameters: Sequence[Tensor]) -> torch.optim.AdamW:
 
 class Optimiser:
     def __init__(self, model: LanguageModel) -> None:
-        self._model, device = model, model.network.device.type
-        self._accelerator = Accelerator(cpu=device == "cpu", mixed_precision="no")
-        if self._accelerator.num_processes > 1:
-            raise UsageError("Training runs in one process. Start it with plain `python`.")
+        self._device = model.network.device
         self.adam = adamw(list(model.trainable().values()))
         # Small gradients round to zero in float16 unless the loss is scaled up first.
-        self._scaler = torch.amp.GradScaler(device, enabled=model.hardware.dtype == "float16")
+        scaled = model.hardware.dtype == "float16"
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=scaled)
 
-    def backward(self, loss: Tensor) -> None:
-        self._accelerator.backward(self._scaler.scale(loss))
-
-    def step(self, accumulate: Callable[[], dict[str, float]]) -> dict[str, float] | None:
-        """`accumulate` calls `backward` and returns figures. None if the step was not finite."""
-
-        def afresh() -> dict[str, float]:
-            self.adam.zero_grad()
-            return accumulate()
-
+    def step(self, accumulate: Callable[[float], dict[str, float]]) -> dict[str, float] | None:
+        """`accumulate` sets the gradients, times a scale. None if the step was not finite."""
         parameters = [each for group in self.adam.param_groups for each in group["params"]]
         while True:
-            figures = self._model.within_memory(afresh, "micro_batch_tokens")
+            scale = float(self._scaler.scale(torch.ones((), device=self._device)))
+            figures = accumulate(scale)
             if not isfinite(figures["loss"]):
                 return None
             self._scaler.unscale_(self.adam)
-            norm = float(self._accelerator.clip_grad_norm_(parameters, MAX_GRAD_NORM))
+            norm = float(torch.nn.utils.clip_grad_norm_(parameters, MAX_GRAD_NORM))
             if isfinite(norm):
                 self._scaler.step(self.adam)
-            scale = self._scaler.get_scale()
             self._scaler.update()
             if isfinite(norm):
                 scaling = {"loss_scale": scale} if self._scaler.is_enabled() else {}

@@ -13,7 +13,8 @@ from algos.hardware import Hardware
 def loading_options(hardware: Hardware, *, full: bool) -> dict[str, Any]:
     """For `from_pretrained`. Trained weights stay in float32, or small updates would round away."""
     dtype = getattr(torch, hardware.dtype)
-    options = {"dtype": torch.float32 if full else dtype, "device_map": {"": hardware.device}}
+    device = torch.cuda.current_device() if hardware.device == "cuda" else "cpu"  # this process's
+    options = {"dtype": torch.float32 if full else dtype, "device_map": {"": device}}
     if hardware.quantisation == "nf4":
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,

@@ -1,30 +1,27 @@
 """Reinforcement learning from top to bottom: play, estimate advantages, update."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from time import perf_counter
 from typing import Any
 
-from algos._course import Course, Patience, record
-from algos._game import Game, Reply
+from algos._course import Course, Patience
+from algos._gathering import Gatherer
 from algos._language_model import LanguageModel
 from algos._learner import Learner
-from algos._metrics import describe_groups
 from algos._model_player import Decoding, ModelPlayer
-from algos._sampler import BatchedSampler
+from algos._sampler import CrewSampler
 from algos.advantages import _standardised
-from algos.curricula import Progress
 from algos.episodes import Episode, Group
 from algos.rollouts import Branches, Episodes
 from algos.trainers import PolicyGradient
-from rlenvs import Task
 from rlenvs._chance import derive_seed
 
 
 class ReinforcementTrainer:
-    """All chance comes from the seed and the step's number, so there is no random state to save."""
+    resumable = True
 
     def __init__(
         self,
@@ -38,11 +35,10 @@ class ReinforcementTrainer:
         steps_before: int = 0,  # in earlier stages
     ) -> None:
         self._algorithm, self._model, self._course = algorithm, model, course
-        self._rollout, self._decoding = rollout, decoding
+        self._gatherer, self._decoding = Gatherer(algorithm, course, rollout), decoding
         self._steps, self._steps_before = steps, steps_before
         self._learner = Learner(model, algorithm.loss, decoding.temperature, algorithm.critic)
-        self._progress, self._patience = Progress(), Patience()
-        self._ongoing: list[Game] = []
+        self._patience = Patience()
         self.steps_done = 0
 
     def run(self, after_step: Callable[[dict[str, float]], None]) -> None:
@@ -75,29 +71,10 @@ class ReinforcementTrainer:
         return {**play, **figures, "learning_rate": rate, **times}
 
     def _play(self, step: int) -> tuple[list[Group], dict[str, float]]:
-        """The groups to train on, and figures about all that were played."""
-        sieve, overlong = self._algorithm.group_filter, self._algorithm.overlong
-        sampler = BatchedSampler(self._model)
+        sampler = CrewSampler(self._model)
         player = ModelPlayer(self._model, sampler, self._decoding)
-        tasks = self._course.tasks(self._progress, step)
-        seed = derive_seed("replies", self._course.seed, step)
-        played: list[Group] = []
-        kept: list[Group] = []
-        refills = 0
-        while True:
-            rollout = replace(self._rollout, groups=self._rollout.groups - len(kept))
-            groups = rollout._collect(self._course.arena, player, tasks, seed, self._ongoing)
-            if overlong:
-                groups = [Group(tuple(map(overlong, group.episodes))) for group in groups]
-            played += groups
-            kept += filter(sieve.keeps, groups) if sieve else groups
-            if not sieve or len(kept) == self._rollout.groups or refills == sieve.max_refills:
-                break
-            refills, seed = refills + 1, derive_seed(seed)
-        # One of each group, since its members share their luck. A branch's first carries on.
-        record(self._progress, [group.episodes[0] for group in played])
-        figures = describe_groups(played) | {"tokens/sampler": sampler.tokens_computed}
-        return kept, figures | ({"refills": refills, "groups_kept": len(kept)} if sieve else {})
+        groups, figures = self._gatherer.gather(player, step)
+        return groups, figures | {"tokens/sampler": sampler.tokens_computed}
 
     def _valued(self, groups: Sequence[Group]) -> list[Group]:
         """With the critic's value of each state, and of what follows a cut."""
@@ -138,23 +115,14 @@ class ReinforcementTrainer:
             "weights": self._model.trainable(),
             "learner": self._learner.state_dict(),
             "skipped_in_a_row": self._patience.in_a_row,
-            "progress": asdict(self._progress),
-            "ongoing": [
-                {"task": asdict(game.task), "replies": [turn.reply for turn in game.turns]}
-                for game in self._ongoing
-            ],
+            **self._gatherer.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps_done, self._progress = state["steps_done"], Progress(**state["progress"])
+        self.steps_done, self._patience.in_a_row = state["steps_done"], state["skipped_in_a_row"]
         self._model.restore(state["weights"])
-        self._patience.in_a_row = state["skipped_in_a_row"]
         self._learner.load_state_dict(state["learner"])
-        self._ongoing = []
-        for saved in state["ongoing"]:
-            self._ongoing.append(self._course.arena.start(Task(**saved["task"])))
-            for reply in saved["replies"]:
-                self._ongoing[-1].play(Reply(reply))
+        self._gatherer.load_state_dict(state)
 
 
 def _over_the_batch(advantages: Sequence[Sequence[float]]) -> list[list[float]]:

@@ -1,12 +1,15 @@
 """The batched sampler."""
 
 from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
 from random import Random
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from algos import _crew
 from algos._caches import RowCache, TreeCache
 from algos._distribution import log_probs, nucleus, only_token
 from algos._grammar import Constraint
@@ -122,6 +125,26 @@ class BatchedSampler:
                 odds = _odds(logits[place], support, temperature, top_p)
                 for draft in members:
                     draft.choose(odds)
+
+
+class CrewSampler:
+    """A `BatchedSampler` in each process, all with the weights that the leader has now."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        _crew.together(_take_weights, model)
+        self._own = _crew.hire(BatchedSampler, model)
+
+    @property
+    def tokens_computed(self) -> int:
+        return sum(_crew.each(attrgetter("tokens_computed"), self._own, [()] * _crew.size()))
+
+    def sample(self, requests: Sequence[Request]) -> list[Completion]:
+        parts = [(part,) for part in _crew.shares(requests)]
+        return [*chain(*_crew.each(BatchedSampler.sample, self._own, parts))]
+
+
+def _take_weights(model: LanguageModel) -> None:
+    _crew.copy_from_leader(model.trainable().values())
 
 
 def _odds(logits: Tensor, support: bytes | None, temperature: float, top_p: float) -> _Odds:

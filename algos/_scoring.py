@@ -48,8 +48,8 @@ class MicroBatch:
             states[0][self.logit_of_prompt],
         )
 
-    def by_member(self, by_choice: Tensor) -> list[Tensor]:
-        return list(by_choice.split(self.choice_counts))
+    def by_member(self, by_choice: Tensor) -> list[list[float]]:
+        return [own.tolist() for own in by_choice.detach().cpu().split(self.choice_counts)]
 
 
 class MicroBatches:
@@ -64,7 +64,7 @@ class MicroBatches:
             each.prompt + each.tokens[: each.choices[-1].index if each.choices else 0]
             for each in completions
         ]
-        self._shared = model.suits_tree(max(map(len, self._contexts)))
+        self._shared = model.suits_tree(max(map(len, self._contexts), default=0))
         budget = model.hardware.micro_batch_tokens
         self._split = split_by_budget(self._contexts, budget, shared=self._shared)
 

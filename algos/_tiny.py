@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from safetensors.torch import save_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
@@ -64,5 +65,7 @@ def resolved(name: str) -> Iterator[str]:
         yield name
         return
     with TemporaryDirectory() as folder:
-        network(tokenizer()).save_pretrained(folder)
+        made = network(tokenizer())  # its `save_pretrained` would write only in a run's leader
+        made.config.save_pretrained(folder)
+        save_model(made, f"{folder}/model.safetensors")
         yield folder

@@ -1,4 +1,4 @@
-"""The two kinds of algorithm, as settings. `_reinforcement` and `_supervised` carry them out."""
+"""The two kinds of algorithm, as settings. `_reinforcement` and `_trl` carry them out."""
 
 from typing import Annotated
 

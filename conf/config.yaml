@@ -4,6 +4,7 @@ defaults:
   - rollout: episode # an environment or an algorithm may choose another
   - curriculum: none
   - warmup: none
+  - engine: native
   - model: smollm2_135m
   - gpu_tier: auto
   - logger: tensorboard

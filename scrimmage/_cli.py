@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlenvs import UsageError
 from rlenvs._errors import MachineError
-from scrimmage import _own, _sweep
+from scrimmage import _own, _processes, _sweep
 from scrimmage._config import build_job, plain, settle_tier
 from scrimmage._folder import TRACEBACK, RunFolder
 from scrimmage._help import help_asked_for
@@ -56,6 +56,10 @@ def _run(config: DictConfig) -> float | None:
 
 
 def _job(config: DictConfig, launch: Launch, folder: Path, typed: Sequence[str]) -> float | None:
+    if _processes.is_follower():
+        _remove_if_empty(folder)
+        _processes.help_the_leader(settle_tier(config, typed, RunFolder(folder).tier()))
+        return None
     built = None
     with stopping_on_signals():
         try:
@@ -74,8 +78,10 @@ def _job(config: DictConfig, launch: Launch, folder: Path, typed: Sequence[str])
             if launch.sweep is not None:
                 (folder / TRACEBACK).unlink(missing_ok=True)
             _own.require_own_names(HydraConfig.get().runtime, launch.choices)
-            built = build_job(settle_tier(config, typed, RunFolder(folder).tier()), launch)
-            return _carry_out(built, folder)
+            config = settle_tier(config, typed, RunFolder(folder).tier())
+            with _processes.leading(config):
+                built = build_job(config, launch)
+                return _carry_out(built, folder)
         except (Exception, SystemExit) as error:
             if launch.sweep is None:
                 raise
@@ -83,8 +89,13 @@ def _job(config: DictConfig, launch: Launch, folder: Path, typed: Sequence[str])
             _sweep.record_failure(folder, launch, error, may_skip=may_skip)
             return nan
         finally:
-            with suppress(OSError):
-                folder.rmdir()  # Hydra makes it even when nothing comes to be written
+            _remove_if_empty(folder)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    """Hydra makes it even when nothing comes to be written."""
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _carry_out(job: Job, folder: Path) -> float | None:

@@ -22,7 +22,7 @@ from scrimmage._stage_config import build_stages, course_of, require_reach, spel
 _MODEL_MODES = ("train", "eval", "fetch")
 _OBJECTS = (
     *("env", "wrappers", "reward", "gpu_tier", "model"),
-    *("algo", "warmup", "curriculum", "rollout", "api"),
+    *("algo", "warmup", "curriculum", "rollout", "engine", "api"),
 )
 
 

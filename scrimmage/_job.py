@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from algos._course import Course
 from algos._game import Arena
+from algos.engines import Trl
 from algos.hardware import Hardware
 from algos.rollouts import Branches, Episodes
 from scrimmage._records import Launch
@@ -27,6 +28,7 @@ class Stage:
     course: Course
     rollout: Episodes | Branches
     steps: int  # its share of train.steps, which a supervised algorithm may overrule
+    engine: Trl | None = None  # None is the native learner
 
 
 @dataclass(frozen=True)

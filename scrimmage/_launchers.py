@@ -24,6 +24,9 @@ def provision(config: DictConfig) -> None:
         wanted = _JOBLIB
     elif kind == "SlurmLauncher":
         wanted = _SLURM | _for_tier(config)
+        # One process for each GPU, whichever of the two was given.
+        tasks = wanted["tasks_per_node"] = max(launcher.tasks_per_node, launcher.gpus_per_node or 1)
+        wanted |= {key: wanted[key] * tasks for key in ("gpus_per_node", "mem_gb") if key in wanted}
         if launcher.gres or launcher.gpus_per_task:  # other ways of asking for a GPU
             wanted.pop("gpus_per_node", None)
         if launcher.mem_per_cpu or launcher.mem_per_gpu:

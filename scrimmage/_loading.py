@@ -2,6 +2,7 @@
 
 import transformers
 
+from algos import _crew
 from algos._language_model import LanguageModel
 from algos.models import Model
 from rlenvs import UsageError
@@ -34,4 +35,4 @@ def load(model: Model, job: Job) -> LanguageModel:
             "gpu_tier.cache_tokens, or set gpu_tier.checkpointing=true."
         )
     transformers.logging.disable_progress_bar()
-    return model._load(hardware, job.settings.seed)
+    return _crew.hire(model._load, None, hardware, job.settings.seed)

@@ -9,6 +9,7 @@ from time import monotonic
 from types import FrameType
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR2")  # the last is SLURM's warning, as submitit asks for it
+STOP_SIGNALS = [int(each) for each in signal.Signals if each.name in _NAMES]
 _SECONDS_TO_SAVE = 20
 
 
@@ -23,12 +24,8 @@ def stopping_on_signals() -> Iterator[None]:
         if not saving:
             raise KeyboardInterrupt
 
-    names = _NAMES if threading.current_thread() is threading.main_thread() else ()
-    numbers = [
-        int(each)
-        for each in signal.Signals
-        if each.name in names and signal.getsignal(each) != signal.SIG_IGN
-    ]
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
+    numbers = [each for each in numbers if signal.getsignal(each) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield

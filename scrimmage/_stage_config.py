@@ -147,6 +147,26 @@ def build_stages(
         _check(stage, settings)
     if settings.demos.file and not any(map(_is_supervised, stages)):
         raise UsageError("demos.file is read only by SFT. Add algo=sft or warmup=sft.")
+    return stages if config["engine"] is None else _by_trl(stages, config, settings)
+
+
+def _by_trl(stages: list[Stage], config: Mapping[str, Any], settings: Settings) -> list[Stage]:
+    from algos._model_player import Decoding
+    from algos._trl.settings import check  # TRL is slow to import
+
+    engine, hardware, train = build(config, "engine"), build(config, "gpu_tier"), settings.train
+    decoding = Decoding(settings.decoding == "constrained", train.temperature, train.top_p)
+    for number, stage in enumerate(stages):
+        algorithm: Any = stage.algorithm
+        if _is_supervised(stage):  # which is TRL's under either engine
+            continue
+        check(engine, algorithm, stage.course, stage.rollout, decoding, hardware)
+        if number and config["model"]["full_finetune"] and algorithm.loss.needs_reference:
+            raise UsageError(
+                "Under full fine-tuning, engine=trl takes the KL to the stored model, and not to "
+                "where a stage began. Set algo.loss.kl_weight=0, or use engine=native."
+            )
+        stages[number] = replace(stage, engine=engine)
     return stages
 
 

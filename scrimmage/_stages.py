@@ -1,9 +1,10 @@
 """The parts of a run that need the model: evaluate, then train and evaluate stage by stage."""
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
+from functools import partial
 from math import ceil
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from algos._game import ReferencePlayer
 from algos._model_player import Decoding, ModelPlayer
@@ -18,12 +19,10 @@ from scrimmage._evaluation import evaluate, probe, validate
 from scrimmage._folder import RunFolder
 from scrimmage._job import Job, Stage
 from scrimmage._loading import load
-from scrimmage._records import StageRecord, best_step
+from scrimmage._records import StageRecord
 from scrimmage._teaching import gather_demos
 from scrimmage._tracking import Trackers
-
-if TYPE_CHECKING:
-    from algos._supervised import SupervisedTrainer
+from scrimmage._training import Trainer, Training, is_saved
 
 
 class ModelStages:
@@ -47,11 +46,14 @@ class ModelStages:
         self._check_context()
         self._data = {}
         for name, each in demos.items():
-            from algos._supervised import tokenise  # TRL is slow to import
+            from algos._trl.sft import tokenise  # TRL is slow to import
 
             constrained = self._settings.decoding == "constrained"
             self._data[name] = tokenise(self._model, each, constrained=constrained)
         self.records = [self._record(stage) for stage in job.stages]
+        for number, stage in enumerate(job.stages):
+            if stage.engine:
+                self._trainer(number)  # which checks the chat template
 
     def _record(self, stage: Stage) -> StageRecord:
         steps, algorithm = stage.steps, stage.algorithm
@@ -70,10 +72,12 @@ class ModelStages:
         checkpoint, self._checkpoint = self._checkpoint, None
         if checkpoint is None:
             self._evaluate_before()
+        record = (self._settings, self.records, self._folder, self._checkpoints, trackers)
+        training = Training(*record, self._validate, keep_as_best=partial(self._save, "best_"))
         first = checkpoint["stage"] if checkpoint else 0
         for number, stage in list(enumerate(self._job.stages))[first:]:
             saved = checkpoint["trainer"] if checkpoint and number == first else None
-            self._train(number, saved, trackers)
+            training.run(number, self._trainer(number), saved)
             last = stage is self._job.stages[-1]
             if last:
                 self._save()
@@ -93,72 +97,29 @@ class ModelStages:
                 folder.add_episodes(validate(job, name, ReferencePlayer(name)))
             self._validate(0)
 
-    def _train(self, number: int, saved: dict[str, Any] | None, trackers: Trackers) -> None:
-        every, record, rows = (
-            self._settings.eval.every,
-            self.records[number],
-            self._folder.metrics(),
-        )
-        trainer, before = self._trainer(number), self._steps_before(number)
-        best, validation = best_step(rows), ""
+    def _trainer(self, number: int) -> Trainer:
+        stage, settings = self._job.stages[number], self._settings
+        algorithm, steps = stage.algorithm, self.records[number].steps
+        if isinstance(algorithm, Supervised):
+            from algos._trl.sft import SupervisedTrainer
 
-        def hold() -> None:
-            state = {"stage": number, "trainer": trainer.state_dict()}
-            self._checkpoints.hold(before + trainer.steps_done, state)
+            data = self._data[stage.name]
+            return SupervisedTrainer(algorithm, self._model, data, seed=settings.seed, steps=steps)
+        decoding = self._decoding(settings.train.temperature, settings.train.top_p)
+        parts = (algorithm, self._model, stage.course, stage.rollout, decoding)
+        before = self._steps_before(number)
+        if stage.engine is None:
+            return ReinforcementTrainer(*parts, steps=steps, steps_before=before)
+        from algos._trl.grpo import TrlTrainer
 
-        def after_step(figures: dict[str, float]) -> None:
-            nonlocal best, validation
-            step = before + trainer.steps_done
-            rows.append(row := {"step": step, "stage": number, **figures})
-            if every and step % every == 0:
-                row["validation_score"] = self._validate(step)
-                validation = f"  validation {row['validation_score']:.3f}"
-            if improved := "validation_score" in row and best_step(rows) == step:
-                self._save("best_")
-            self._folder.add_metrics(row)
-            hold()
-            best = step if improved else best
-            if improved or step % self._settings.train.save_every == 0:
-                self._checkpoints.save(best)
-            trackers.log(row)
-            shown = next((f"{key} {row[key]:+.3f}" for key in ("reward", "loss") if key in row), "")
-            advance(trainer.steps_done, shown + validation)
-
-        if saved:
-            trainer.load_state_dict(saved)
-            say(f"Resuming after step {before + trainer.steps_done}")
-        else:
-            hold()
-            self._checkpoints.save(best)
-        title = "Training" if len(self.records) == 1 else f"Training {record.name}"
-        try:
-            with progress_bar(title, record.steps, trainer.steps_done) as advance:
-                trainer.run(after_step)
-        except BaseException:
-            with suppress(OSError, RuntimeError):  # a full disk must not hide the first error
-                self._checkpoints.save(best)
-            raise
-        self._checkpoints.save(best)
-
-    def _trainer(self, number: int) -> "ReinforcementTrainer | SupervisedTrainer":
-        stage, steps, train = (
-            self._job.stages[number],
-            self.records[number].steps,
-            self._settings.train,
-        )
-        if isinstance(stage.algorithm, Supervised):
-            from algos._supervised import SupervisedTrainer
-
-            data, seed = self._data[stage.name], self._settings.seed
-            return SupervisedTrainer(stage.algorithm, self._model, data, seed=seed, steps=steps)
-        return ReinforcementTrainer(
-            stage.algorithm,
-            self._model,
-            stage.course,
-            stage.rollout,
-            self._decoding(train.temperature, train.top_p),
+        return TrlTrainer(
+            stage.engine,
+            *parts,
+            source=self._spec,
+            folder=self._folder.path / "checkpoints" / f"trl_{stage.name}",
+            saves_at=partial(is_saved, settings),
             steps=steps,
-            steps_before=self._steps_before(number),
+            steps_before=before,
         )
 
     def _steps_before(self, number: int) -> int:
@@ -170,7 +131,8 @@ class ModelStages:
             network.save_pretrained(path / f"{prefix}model")
             self._model.chat.tokenizer.save_pretrained(path / f"{prefix}model")
         else:  # not "auto", which would ask the hub whether the vocabulary has changed
-            network.save_pretrained(path / f"{prefix}adapter", save_embedding_layers=False)
+            only = {"save_embedding_layers": False, "selected_adapters": ["default"]}
+            network.save_pretrained(path / f"{prefix}adapter", **only)
 
     def _evaluate(self, policy: str, step: int = 0) -> None:
         job, player = self._job, self._player()

@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlenvs import UsageError
 from rlenvs._errors import MachineError
+from scrimmage import _processes
 from scrimmage._building import BadValueError
 from scrimmage._console import say
 from scrimmage._files import write_text
@@ -43,6 +44,11 @@ class Sweep(Callback):
 
 
 def _begin(config: DictConfig, held: ExitStack) -> None:
+    if _processes.count() > 1:
+        raise UsageError(
+            "Each process would run the whole sweep. Start one run with `accelerate launch`, "
+            "or sweep on SLURM with hydra.launcher.tasks_per_node."
+        )
     provision(config)
     if not _is_a_grid(config) and config.eval.split == "test":
         raise UsageError("This sweeper would tune on test seeds. Add eval.split=validation.")

@@ -8,7 +8,7 @@ from algos._course import Course
 from algos._demos import Demo, demonstrate
 from algos._model_player import Decoding, ModelPlayer
 from algos._sampler import BatchedSampler
-from algos._supervised import SupervisedTrainer, tokenise
+from algos._trl.sft import SupervisedTrainer, tokenise
 from algos.curricula import OneLevel
 from algos.trainers import Supervised
 from rlenvs import UsageError

@@ -127,7 +127,7 @@ def test_sigkill_in_every_algorithm_and_between_stages_changes_nothing(tmp_path)
     arguments = [*LEAST, "curriculum=staged", f"curriculum.stages=[{stages}]", "rollout=episode"]
     arguments += ["train.steps=16", "train.save_every=1", "eval.every=7"]
     context, rng = multiprocessing.get_context("forkserver"), Random(0)
-    context.set_forkserver_preload(["scrimmage._run", "scrimmage._stages", "algos._supervised"])
+    context.set_forkserver_preload(["scrimmage._run", "scrimmage._stages", "algos._trl.sft"])
 
     def start(name):
         process = context.Process(

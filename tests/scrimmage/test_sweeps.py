@@ -181,7 +181,7 @@ def test_the_rewards_sweep_leaves_out_each_of_this_environments_components(jobs_
 
 
 def test_slurm_takes_its_resources_from_a_tier_that_must_be_named(sweep, launch, monkeypatch):
-    slurm, asked = "hydra/launcher=submitit_slurm", []
+    slurm, asked, tasks = "hydra/launcher=submitit_slurm", [], []
     assert "Add -m" in launch(slurm, "gpu_tier=cpu").err
     assert "as in gpu_tier=a100" in sweep(slurm).err
     assert "Drop hydra/launcher" in sweep(slurm, "gpu_tier=cpu", "mode=fetch").err
@@ -190,6 +190,7 @@ def test_slurm_takes_its_resources_from_a_tier_that_must_be_named(sweep, launch,
         provision(config)
         keys = ("gpus_per_node", "mem_gb", "max_num_timeout")
         asked.append([config.hydra.launcher[key] for key in keys])
+        tasks.append(config.hydra.launcher.tasks_per_node)
         sys.exit()
 
     monkeypatch.setattr("scrimmage._sweep.provision", note)
@@ -197,3 +198,6 @@ def test_slurm_takes_its_resources_from_a_tier_that_must_be_named(sweep, launch,
         sweep(slurm, f"gpu_tier={tier}")
     sweep(slurm, "gpu_tier=t4", "hydra.launcher.max_num_timeout=0", "hydra.launcher.gres=gpu:t4:1")
     assert asked == [[None, 8, 20], *([1, gb, 20] for gb in (16, 32, 64, 64)), [None, 16, 0]]
+    for several in ("gpus_per_node", "tasks_per_node"):
+        sweep(slurm, "gpu_tier=t4", f"hydra.launcher.{several}=4")
+        assert (asked[-1], tasks[-1]) == ([4, 64, 20], 4)

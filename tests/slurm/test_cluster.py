@@ -4,7 +4,18 @@ import os
 import subprocess
 import sys
 
-from tests.runs import LAUNCH, LEAST, PATIENCE, assert_same_result, summary_of, table_of, wait_for
+import pytest
+
+from tests.runs import (
+    LAUNCH,
+    LEAST,
+    PATIENCE,
+    assert_same_result,
+    read_lines,
+    summary_of,
+    table_of,
+    wait_for,
+)
 
 COMMAND = [sys.executable, LAUNCH]
 SLURM = ["-m", "hydra/launcher=submitit_slurm", "hydra.launcher.cpus_per_task=1"]
@@ -43,3 +54,23 @@ def test_a_job_that_is_warned_is_requeued_and_resumes(tmp_path):
     assert 2 <= resumed < 100
     assert summary_of(folder)["status"] == "finished"
     assert_same_result(tmp_path / "whole", folder)
+
+
+def test_a_job_of_two_tasks_is_one_run_that_is_requeued_and_resumes(tmp_path):
+    run, folder = [*LEAST, "train.steps=100", "train.save_every=1000"], tmp_path / "sweep" / "0"
+    log, pair = folder / "metrics.jsonl", "hydra.launcher.tasks_per_node=2"
+    sweep = subprocess.Popen([*COMMAND, *SLURM, pair, *run, f"hydra.sweep.dir={folder.parent}"])
+    try:
+        wait_for(lambda: log.exists() and log.read_text().count("\n") >= 3)
+        first, second = sorted(folder.parent.glob(".submitit/*/*_log.out"))
+        subprocess.run(["scancel", "--signal=USR2", first.parent.name], check=True)
+        subprocess.run([*COMMAND, *run, f"hydra.run.dir={tmp_path / 'one'}"], check=True)
+        assert sweep.wait(PATIENCE) == 0
+    finally:
+        sweep.kill()
+    assert "Resuming after step" in first.read_text()
+    assert "Training" not in second.read_text()
+    shared, alone = read_lines(log), read_lines(tmp_path / "one" / "metrics.jsonl")
+    assert [row["step"] for row in shared] == list(range(1, 101))
+    assert shared[0]["grad_norm"] == pytest.approx(alone[0]["grad_norm"], rel=1e-3)
+    assert shared[0]["tokens/sampler"] > alone[0]["tokens/sampler"]

@@ -1,7 +1,6 @@
 """Supervised fine-tuning, by TRL's SFTTrainer, on reply tokens only."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from hashlib import sha256
 from itertools import count, islice
 from math import isfinite
@@ -11,16 +10,17 @@ from time import perf_counter
 from typing import Any
 
 import torch
-from accelerate.state import AcceleratorState
 from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from algos._course import MAX_GRAD_NORM, Patience
+from algos import _crew
+from algos._course import Patience
 from algos._demos import Demo
 from algos._language_model import LanguageModel
 from algos._optimiser import adamw
+from algos._trl.lending import common_settings, lent
 from algos.trainers import Supervised
 from rlenvs import UsageError
 from rlenvs._chance import derive_seed
@@ -49,6 +49,8 @@ def tokenise(model: LanguageModel, demos: Sequence[Demo], *, constrained: bool) 
 class SupervisedTrainer:
     """The order, the rate and the dropout follow from a step's number, so it can start anywhere."""
 
+    resumable = True
+
     def __init__(
         self, algorithm: Supervised, model: LanguageModel, data: Dataset, *, seed: int, steps: int
     ) -> None:
@@ -69,7 +71,11 @@ class SupervisedTrainer:
         if self.steps_done == self._steps:
             return
         remaining = self._order[self.steps_done * self._algorithm.batch_size :]
-        with TemporaryDirectory() as unused, self._lent() as network:
+        with (
+            TemporaryDirectory() as unused,
+            _crew.alone(),
+            lent(self._model.network, dropout=True) as network,
+        ):
             trainer = SFTTrainer(
                 network,
                 self._settings(unused),
@@ -93,37 +99,11 @@ class SupervisedTrainer:
             train_sampling_strategy="sequential",
             dataset_kwargs={"skip_prepare_dataset": True},
             max_length=None,
-            max_grad_norm=MAX_GRAD_NORM,
-            use_cpu=hardware.device == "cpu",
-            # The model sees to its own precision and checkpointing; fp16 is for loss scaling.
-            bf16=False,
-            fp16=hardware.dtype == "float16" and hardware.device != "cpu",
-            activation_checkpointing=False,
             logging_steps=1,
-            logging_nan_inf_filter=False,
-            save_strategy="no",
-            report_to="none",
-            disable_tqdm=True,
+            **common_settings(hardware),
         )
         settings._n_gpu = min(1, settings.n_gpu)  # TRL refuses a process that sees several
         return settings
-
-    @contextmanager
-    def _lent(self) -> Iterator[Any]:
-        """TRL leaves the model patched and in training mode, and Accelerate set up its own way."""
-        network = self._model.network
-        forwards = {module: vars(module).get("forward") for module in network.modules()}
-        text = network.config.get_text_config()
-        use_cache = getattr(text, "use_cache", True)
-        try:
-            yield network
-        finally:
-            text.use_cache = use_cache
-            for module, forward in forwards.items():
-                vars(module).pop("forward", None)
-                vars(module).update({"forward": forward} if forward else {})
-            network.eval().zero_grad()
-            AcceleratorState._reset_state(reset_partial_state=True)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,1 @@
+"""Training through TRL's trainers, by their public hooks."""

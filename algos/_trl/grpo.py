@@ -1,0 +1,193 @@
+"""A stage of RL through TRL's stock GRPOTrainer. Play is ours, and the update is TRL's."""
+
+import os
+from collections.abc import Callable
+from math import isfinite
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from datasets import Dataset
+from transformers import PrinterCallback, TrainerCallback
+from trl.trainer.grpo_trainer import GRPOTrainer
+
+from algos import _crew
+from algos._course import Course
+from algos._gathering import Gatherer
+from algos._language_model import LanguageModel
+from algos._model_player import Decoding
+from algos._trl.generation import TrlSampler
+from algos._trl.lending import lent
+from algos._trl.rows import AppendingPlayer, Row, rehearse, rows_of
+from algos._trl.settings import Plan
+from algos.engines import Trl
+from algos.models import Model
+from algos.rollouts import Branches, Episodes
+from algos.trainers import PolicyGradient
+from rlenvs import Task, UsageError
+
+_OUR_NAMES = {
+    **{name: name for name in ("loss", "entropy", "kl", "grad_norm")},
+    "clip_ratio/region_mean": "clip_fraction",
+}
+
+
+class TrlTrainer:
+    """Only TRL's own checkpoint holds its optimiser, so a run can resume only at `saves_at`."""
+
+    def __init__(
+        self,
+        engine: Trl,
+        algorithm: PolicyGradient,
+        model: LanguageModel,
+        course: Course,
+        rollout: Episodes | Branches,
+        decoding: Decoding,
+        *,
+        source: Model,
+        folder: Path,
+        saves_at: Callable[[int], bool],  # of the run's steps
+        steps: int,
+        steps_before: int = 0,
+    ) -> None:
+        last, continuations = rehearse(course, rollout)
+        for _, messages in continuations[:1]:
+            model.chat.after_last_reply(messages)  # refuses a template that rewrites the past
+        env = course.arena.start(Task(course.curriculum.levels[0], 0)).env
+        reply = decoding.max_tokens or env.reply_tokens
+        row = len(model.chat.encode(last)) + reply
+        how = (decoding.temperature, engine._settings, steps, course.seed, reply, row, folder)
+        self._plan, self._model, self._source = Plan(algorithm, rollout, *how), model, source
+        self._gatherer, self._decoding = Gatherer(algorithm, course, rollout), decoding
+        self._steps_before, self.steps_done = steps_before, 0
+        self._saves = {0, steps} | {each for each in range(steps) if saves_at(steps_before + each)}
+
+    @property
+    def resumable(self) -> bool:
+        return self.steps_done in self._saves
+
+    def run(self, after_step: Callable[[dict[str, float]], None]) -> None:
+        if self.steps_done == self._plan.steps:
+            return
+        resume = self._plan.folder / f"checkpoint-{self.steps_done * self._plan.updates}"
+        if self.steps_done and not resume.exists():
+            raise UsageError(f"{resume} is missing. Restore it, or choose another hydra.run.dir.")
+        share = (self._plan, self._source, self._saves, str(resume) if self.steps_done else None)
+        self._after_step = after_step
+        process = _crew.hire(_Process, self._model, *share)
+        process.leader = self
+        _crew.together(_Process.train, process)
+
+    def _play(self, sampler: TrlSampler) -> list[Row]:
+        self._began = perf_counter()
+        player = AppendingPlayer(self._model, sampler, self._decoding)
+        step = self._steps_before + self.steps_done + 1
+        groups, self._figures = self._gatherer.gather(player, step)
+        self._played = perf_counter()
+        return rows_of(groups, self._plan.rollout, self._model.chat.end_of_turn)
+
+    def _finish_step(self, figures: dict[str, float], updated: float) -> None:
+        self.steps_done += 1
+        seconds = {"seconds/rollout": self._played - self._began}
+        self._model.network.eval()  # the caller may play; TRL switches back by itself
+        self._after_step(
+            self._figures | figures | seconds | {"seconds/update": updated - self._played}
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"steps_done": self.steps_done, "weights": self._model.trainable()}
+        return own | self._gatherer.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps_done = state["steps_done"]
+        self._model.restore(state["weights"])
+        self._gatherer.load_state_dict(state)
+
+
+class _Process(TrainerCallback):
+    """Every process runs a GRPOTrainer, as TRL expects. Only the leader's plays."""
+
+    def __init__(
+        self, model: LanguageModel, plan: Plan, source: Model, saves: set[int], resume: str | None
+    ) -> None:
+        self._model, self._plan, self._source = model, plan, source
+        self._saves, self._resume = saves, resume
+        self.leader: TrlTrainer | None = None
+
+    def train(self) -> None:
+        model, plan = self._model, self._plan
+        os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")  # of `rollout_func`
+        _crew.copy_from_leader(model.trainable().values())
+        if self._is_sharded():  # which takes a model apart, and the run still needs a whole one
+            model = self._source._load(model.hardware, plan.seed)
+            model.restore(self._model.trainable())
+        prompts = [""] * plan.rollout.groups * plan.steps  # `_rows` chooses the tasks
+        with lent(model.network, dropout=False) as network:
+            self._trainer = GRPOTrainer(
+                network,
+                _reward,
+                plan.config(model.hardware, _crew.size()),
+                train_dataset=Dataset.from_dict({"prompt": prompts}),
+                processing_class=model.chat.tokenizer,
+                rollout_func=self._rows,
+                callbacks=[self],
+            )
+            self._sampler = TrlSampler(self._trainer, model.chat.stop_tokens)
+            self._trainer.remove_callback(PrinterCallback)
+            self._trainer.train(resume_from_checkpoint=self._resume)
+
+    def _is_sharded(self) -> bool:
+        return any(
+            self._plan.passed_on.get(name)
+            or os.environ.get(f"ACCELERATE_USE_{name.upper()}", "").lower() == "true"
+            for name in ("deepspeed", "fsdp")
+        )
+
+    def _rows(self, *_: Any) -> dict[str, Any]:
+        if self.leader:
+            rows = _crew.release(_crew.shares(self.leader._play(self._sampler)))
+        else:
+            rows = _crew.follow()
+        columns = {name: [getattr(row, name) for row in rows] for name in Row._fields}
+        return columns if self._trainer.use_vllm else columns | {"logprobs": None}
+
+    def _step(self) -> int:
+        """The stage's, to which TRL's latest step belongs."""
+        return -(-int(self._trainer.state.global_step) // self._plan.updates)
+
+    def on_step_begin(self, args: Any, state: Any, *_: Any, optimizer: Any, **__: Any) -> None:  # type: ignore[override]
+        step = state.global_step // self._plan.updates + 1
+        self._rate = self._plan.algorithm._learning_rate_at(step, self._plan.steps)
+        for group in optimizer.param_groups:
+            group["lr"] = self._rate
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_save = control.should_log and self._step() in self._saves
+
+    def on_log(self, args: Any, *_: Any, logs: dict[str, Any], **__: Any) -> None:  # type: ignore[override]
+        if "loss" not in logs:  # the closing summary
+            return
+        figures = {ours: logs[name] for name, ours in _OUR_NAMES.items() if name in logs}
+        # With loss scaling, a few gradients overflow by design, and those steps are not taken.
+        if not isfinite(logs["loss"] + (0 if args.fp16 else logs.get("grad_norm", 0))):
+            raise FloatingPointError("TRL's loss or its gradient was not finite.")
+        known = {
+            name: each for name, each in figures.items() if each is not None and isfinite(each)
+        }
+        self._outcome = known | {"learning_rate": self._rate}, perf_counter()
+        if self.leader and self._step() not in self._saves:
+            self.leader._finish_step(*self._outcome)
+
+    def on_save(self, *_: Any, **__: Any) -> None:
+        accelerator = self._trainer.accelerator
+        if self._is_sharded():
+            weights = accelerator.get_state_dict(self._trainer.model_wrapped)
+            if self.leader:
+                self._model.restore(weights)
+        accelerator.wait_for_everyone()  # until each has written its part
+        if self.leader:
+            self.leader._finish_step(*self._outcome)
+
+
+def _reward(reward: list[float | None], **_: Any) -> list[float | None]:
+    return reward

@@ -1,0 +1,54 @@
+"""A run may be started as several processes. The first carries it out, and the others help."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from omegaconf import DictConfig
+
+from scrimmage._signals import STOP_SIGNALS
+
+
+def count() -> int:
+    """How many `accelerate launch`, or a sweep's SLURM job, has started."""
+    if "SUBMITIT_EXECUTOR" in os.environ and "WORLD_SIZE" not in os.environ:
+        from submitit.helpers import TorchDistributedEnvironment
+
+        if (job := TorchDistributedEnvironment()).world_size > 1:
+            job.export(set_cuda_visible_devices=False, overwrite=True)
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def is_follower() -> bool:
+    return count() > 1 and os.environ["RANK"] != "0"
+
+
+def _is_shared(config: DictConfig) -> bool:
+    return count() > 1 and config.mode == "train"
+
+
+def help_the_leader(config: DictConfig) -> None:
+    if not _is_shared(config):
+        return
+    from algos import _crew
+
+    for number in STOP_SIGNALS:  # the leader saves the run, and its end is theirs
+        signal.signal(number, signal.SIG_IGN)
+    _crew.join(config.gpu_tier.device)
+    with suppress(_crew.CrewError):
+        _crew.follow()
+        _crew.leave()
+
+
+@contextmanager
+def leading(config: DictConfig) -> Iterator[None]:
+    if not _is_shared(config):
+        yield
+        return
+    from algos import _crew
+
+    _crew.join(config.gpu_tier.device)
+    yield
+    _crew.release([None] * _crew.size())
+    _crew.leave()
