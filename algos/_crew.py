@@ -145,7 +145,7 @@ def alone() -> Iterator[None]:
 def _send(messages: Sequence[Any] | None) -> Any:
     received = [None]
     with _noticing_a_death():
-        dist.scatter_object_list(received, [*messages or ()], src=0, group=_line)
+        dist.scatter_object_list(received, list(messages or ()), src=0, group=_line)
     return received[0]
 
 
