@@ -13,6 +13,8 @@ from rlenvs._chance import Split
 from rlenvs._errors import UsageError
 from rlenvs.dataset._sources import Source
 
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
+
 
 class Row(NamedTuple):
     system: str
@@ -38,8 +40,8 @@ class Table(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """Equal for texts that differ only in case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """Equal for texts that differ only in case, spacing, quotes, dashes or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_AS_TYPED).casefold().split())
 
 
 @lru_cache(maxsize=4)  # an environment is made for every episode

@@ -141,8 +141,8 @@ def test_a_bad_file_is_refused_with_its_line(save, name, content, message):
 
 
 def test_with_no_function_the_reply_must_be_the_answer(save):
-    data = save([row | {"answer": "New York"} for row in ROWS])
-    assert [scored(data, each) for each in (" new  york\n", "New York!", "")] == [1, 0, 0]
+    data = save([row | {"answer": "St John\u2019s"} for row in ROWS])
+    assert [scored(data, each) for each in (" st  john's\n", "St John's!", "")] == [1, 0, 0]
 
 
 def test_the_function_is_given_columns_by_name_and_cannot_spoil_them(save):
