@@ -13,6 +13,7 @@ from scrimmage._own import BUILT_IN
 _GROUPS = {
     "env": "the environment; your own goes in ./conf/env/NAME.yaml",
     "algo": "the advantage, the loss and the learning rate",
+    "engine": "what carries out RL: Scrimmage's own loop, or TRL's GRPOTrainer",
     "warmup": "a supervised stage before the rest",
     "curriculum": "the level of each training episode",
     "rollout": "how groups of episodes are gathered",

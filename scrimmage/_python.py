@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig, OmegaConf
 
 from rlenvs import Env, UsageError
+from scrimmage import _processes
 from scrimmage._composing import composing
 from scrimmage._config import build_job, settle_tier
 from scrimmage._folder import RunFolder
@@ -42,6 +43,8 @@ def train(
     folder. `settings` has the command line's keys, and a value may be an object:
     `{"seed": 1, "algo.advantage": Mine()}`. What is left out has its usual default.
     """
+    if _processes.count() > 1:
+        raise UsageError("train runs in one process. For several, use the command line.")
     if callable(algo):
         raise UsageError(
             'algo takes a whole algorithm. Give a part as settings={"algo.advantage": ...}.'

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -131,6 +132,8 @@ def test_help_explains_the_groups_and_lists_the_users_own(mine, launch):
     out = launch("--help", "env=guess_number").out
     assert all(each in out for each in ("mode=audit", "the trackers", "ranked", "highest: 9"))
     assert "presets" not in out
+    for group in {file.parent.name for file in LAUNCH.parent.glob("conf/*/*.yaml")}:
+        assert re.search(rf"^  {group} +\w", out, re.MULTILINE), group
 
 
 def test_a_dataset_counts_a_prompt_once_and_resumes_only_with_its_rows(

@@ -43,6 +43,7 @@ def test_it_gives_the_command_lines_result_and_the_same_config(launch, tmp_path)
     assert RunFolder(tmp_path / "run").config() == RunFolder(tmp_path / "python").config()
 
 
+@pytest.mark.slow
 def test_the_callers_objects_are_used_and_a_stopped_run_resumes(tmp_path, capsys):
     calls = []
 
@@ -137,6 +138,13 @@ def test_a_mistake_is_named_before_any_work(tmp_path, env, arguments, message):
         scrimmage.train(env, tmp_path / "run", **arguments)
     assert "hydra" not in str(caught.value).lower()
     assert not (tmp_path / "run").exists()
+
+
+def test_several_processes_do_not_each_train_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    with pytest.raises(UsageError, match="one process"):
+        scrimmage.train(Signs, tmp_path, settings=SCRIPTED)
 
 
 @pytest.mark.slow
