@@ -86,7 +86,7 @@ def test_the_ranked_advantage():
         ("rollout=branch", "cannot fork"),
         ("rollout=plan", "cannot be played as one plan"),
         ("algo=sft", "no policy 'scripted'"),
-        ("mode=eval policy=scripted", "Choose from: model, random"),
+        ("mode=eval policy=scripted", "Unknown policy 'scripted'"),
         ("env=guess", "conf/env/guess.yaml"),
         ("env=dataset", "Give env.data"),
         ("env=sums env.reward=scoring.last", "env.reward=scoring.last will not do"),
