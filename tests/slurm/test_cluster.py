@@ -1,6 +1,7 @@
 """On a real SLURM, with the hub out of reach: `make test-slurm`."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -36,6 +37,14 @@ def test_an_array_runs_offline_after_a_fetch_and_yields_its_table(tmp_path):
         ("sft", "finished"),
     ]
     assert len(list(tmp_path.glob("sweep/.submitit/*_[01]/*_log.out"))) == 2
+
+
+def test_a_worker_finds_the_users_own_files(tmp_path):
+    folder = shutil.copytree(LAUNCH.parent / "examples", tmp_path / "mine")
+    own = ["env=sums", "algo=ranked", "reward=terse", "hydra.sweep.dir=sweep"]
+    subprocess.run([*COMMAND, *SLURM, *LEAST, *own], cwd=folder, check=True, timeout=PATIENCE)
+    summary = summary_of(folder / "sweep/0")
+    assert (summary["status"], summary["env"], summary["algo"]) == ("finished", "sums", "ranked")
 
 
 def test_a_job_that_is_warned_is_requeued_and_resumes(tmp_path):
