@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from algos._attrition import Attrition
 from algos._course import Course, record
 from algos._game import Game, Player, Reply
 from algos._metrics import describe_groups
@@ -21,7 +22,7 @@ class Gatherer:
         self, algorithm: PolicyGradient, course: Course, rollout: Episodes | Branches
     ) -> None:
         self._algorithm, self._course, self._rollout = algorithm, course, rollout
-        self._progress = Progress()
+        self._progress, self._attrition = Progress(), Attrition()
         self._ongoing: list[Game] = []
 
     def gather(self, player: Player, step: int) -> tuple[list[Group], dict[str, float]]:
@@ -31,10 +32,11 @@ class Gatherer:
         seed = derive_seed("replies", self._course.seed, step)
         played: list[Group] = []
         kept: list[Group] = []
-        refills = 0
+        refills = asked = 0
         while True:
             rollout = replace(self._rollout, groups=self._rollout.groups - len(kept))
             groups = rollout._collect(self._course.arena, player, tasks, seed, self._ongoing)
+            asked += rollout.groups * rollout.group_size
             if overlong:
                 groups = [
                     replace(group, episodes=tuple(map(overlong, group.episodes)))
@@ -45,10 +47,11 @@ class Gatherer:
             if not sieve or len(kept) == self._rollout.groups or refills == sieve.max_refills:
                 break
             refills, seed = refills + 1, derive_seed(seed)
+        lost = self._attrition.note(asked, played)
         # One of each group, since its members share their luck. A branch's first carries on.
         record(self._progress, [group.episodes[0] for group in played])
         sieved = {"refills": refills, "groups_kept": len(kept)} if sieve else {}
-        return kept, describe_groups(played) | sieved
+        return kept, describe_groups(played) | lost | sieved
 
     def state_dict(self) -> dict[str, Any]:
         return {

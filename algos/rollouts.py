@@ -47,7 +47,7 @@ class Branches:
     With `reached_by="model"`, each group follows an episode from step to step, and the group's
     first reply carries it on. With a reference policy's name, each state is a random turn of a new
     episode by that policy. What follows a reply is valued by `continuations` play-outs by the
-    scripted policy or, if that is 0, by the environment's estimate. None prefers the
+    policy `continued_by` or, if that is 0, by the environment's estimate. None prefers the
     estimate, where there is one.
 
     A reply that only prepares a move is followed by the model's own, until the environment has
@@ -58,6 +58,7 @@ class Branches:
     group_size: PositiveInt
     reached_by: str = "model"
     continuations: NonNegativeInt | None = None
+    continued_by: str = "scripted"
 
     def _play_outs(self, env: Env) -> int:
         if self.continuations is not None:
@@ -69,7 +70,9 @@ class Branches:
         policies = game.fork().env.policies()
         require_known("rollout.reached_by", self.reached_by, ["model", *policies])
         if self._play_outs(game.env):
-            require_known("policy for continuations", "scripted", policies)
+            require_known(
+                "policy for continuations (rollout.continued_by)", self.continued_by, policies
+            )
         else:
             game.env.estimate()
 
@@ -124,7 +127,7 @@ class Branches:
         # The chances depend only on where the branch began, so the whole group shares them.
         chances = [derive_seed(game.task.seed, begun, k) for k in range(play_outs)]
         sequels = [game.fork(chance) for chance in chances]
-        play_out(sequels, ReferencePlayer("scripted"), chances)
+        play_out(sequels, ReferencePlayer(self.continued_by), chances)
         totals: Counter[str] = Counter()
         for sequel in sequels:
             for turn in sequel.turns[len(game.turns) :]:

@@ -15,7 +15,7 @@ defaults:
   - optional experiment/by_tier@_global_: ${experiment}_${gpu_tier}
   - override hydra/job_logging: none
 
-mode: train # train, eval, play, audit, demos, fetch, export or report
+mode: train # train, eval, play, audit, demos, fetch, export, serve or report
 seed: 0
 level: null # null is the environment's first and shortest, or the curriculum's
 policy: model # for mode=eval: model, api, or a reference policy
@@ -75,6 +75,11 @@ audit:
   episodes: 200 # for each reference policy
   exploit_episodes: 50 # the first of those
 
+serve:
+  host: 127.0.0.1 # there is no authentication
+  port: 8000 # 0 takes any that is free
+  sessions: 64 # clients at once
+
 wrappers: # innermost first
   parse:
     _target_: rlenvs.wrappers.ParseReplies
@@ -109,4 +114,5 @@ hydra:
         mode=demos  write a reference policy's play as a file for SFT
         mode=fetch  download all that a run needs
         mode=export write the model of export.run=FOLDER, with its tokenizer and card
+        mode=serve  offer the environment to OpenEnv clients
         mode=report write the ablation table of the runs in runs=FOLDER

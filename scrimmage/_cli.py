@@ -113,6 +113,10 @@ def _carry_out(job: Job, folder: Path) -> float | None:
         from scrimmage._teaching import write_demos
 
         write_demos(job, folder)
+    elif job.settings.mode == "serve":
+        from scrimmage._serve import serve
+
+        serve(job)
     elif job.settings.mode == "fetch":
         from scrimmage._fetch import fetch
 

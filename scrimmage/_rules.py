@@ -49,6 +49,8 @@ def same_seed(arena: Arena, level: str, config: dict[str, Any]) -> Check:
     here = _fingerprints(arena, level)
     if here != _fingerprints(arena, level):
         return Check(False, "A seed gave two episodes. Draw all chance from the task's seed.")
+    if remote := sys.modules.get("rlenvs.remote._env"):
+        remote.disconnect()  # its server may have room for only one session
     hashing = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     other = subprocess.run(
         [sys.executable, "-P", "-m", __name__],

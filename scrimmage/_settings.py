@@ -53,6 +53,13 @@ class AuditSettings:
 
 
 @dataclass(frozen=True, config=CHECKED)
+class ServeSettings:
+    host: Annotated[str, Field(min_length=1)]
+    port: Annotated[int, Field(ge=0, lt=2**16)]
+    sessions: PositiveInt
+
+
+@dataclass(frozen=True, config=CHECKED)
 class LoggerSettings:
     tensorboard: bool
     wandb: bool
@@ -62,7 +69,7 @@ class LoggerSettings:
 
 @dataclass(frozen=True, config=CHECKED)
 class Settings:
-    mode: Literal["train", "eval", "play", "audit", "demos", "fetch", "export", "report"]
+    mode: Literal["train", "eval", "play", "audit", "demos", "fetch", "export", "serve", "report"]
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     level: str
     policy: str
@@ -72,6 +79,7 @@ class Settings:
     eval: EvalSettings
     demos: DemoSettings
     audit: AuditSettings
+    serve: ServeSettings
     logger: LoggerSettings
     runs: str | None
     baseline: Any

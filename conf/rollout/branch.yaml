@@ -2,4 +2,5 @@ _target_: algos.rollouts.Branches
 groups: 8
 group_size: 16
 reached_by: model # or a reference policy
-continuations: null # scripted play-outs; null is the environment's value estimate, or else 2
+continuations: null # play-outs; null is the environment's value estimate, or else 2
+continued_by: scripted # the reference policy that plays them

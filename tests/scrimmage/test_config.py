@@ -25,7 +25,10 @@ def job_for(*overrides):
         return build_job(compose("config", list(overrides)), launch)
 
 
-@pytest.mark.parametrize("option", OPTIONS)
+NEED_A_SERVER = ("env=http", "env=openenv")  # tests/rlenvs/remote builds these
+
+
+@pytest.mark.parametrize("option", [each for each in OPTIONS if each not in NEED_A_SERVER])
 def test_every_option_of_every_group_builds(option):
     needs = {"rollout=plan": ["env=security"], "env=dataset": ["env.data=examples/sums.jsonl"]}
     job = job_for(option, *needs.get(option, []))

@@ -1,0 +1,2 @@
+defaults:
+  - openenv@_here_

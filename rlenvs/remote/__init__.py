@@ -1,0 +1,6 @@
+"""Environments that live on a server. docs/remote.md describes their settings."""
+
+from rlenvs.remote._env import Http, OpenEnv
+from rlenvs.remote._replies import ParseRemote
+
+__all__ = ["Http", "OpenEnv", "ParseRemote"]
