@@ -4,6 +4,7 @@ defaults:
 
 env:
   _target_: rlenvs.code_review.CodeReview
+  tasks: null # your own, in JSON Lines; null is the built-in programs
   sandbox: bubblewrap # or process, which does not isolate submitted code
   workers: 4 # episodes that may step at once
 

@@ -7,7 +7,7 @@ from rlenvs._chance import derive_seed
 
 WEIGHTS = {"tests": 0.5, "lint": 0.2, "docs": 0.15, "explanation": 0.15}
 
-Evidence = Mapping[str, float]  # from 0 to 1 for each name in WEIGHTS
+Evidence = Mapping[str, float]  # from 0 to 1 for each name in WEIGHTS that applies
 
 CONVINCED = "I am convinced."
 _CONCERNS = {
@@ -31,7 +31,7 @@ class Author(NamedTuple):
         """The weightiest that is still open, or None once convinced."""
         if confidence(evidence) >= self.threshold:
             return None
-        return next(said for name, said in _CONCERNS.items() if not evidence[name])
+        return next(said for name, said in _CONCERNS.items() if evidence.get(name) == 0)
 
     def last_change(self, code: str, bug: range) -> range:
         """Lines that hold the bug, at a place among them that says nothing more."""

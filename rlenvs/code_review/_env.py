@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from pathlib import Path
 from string import ascii_uppercase
 from typing import Self
 
@@ -11,15 +12,16 @@ from pydantic import PositiveInt, validate_call
 
 from rlenvs._actions import Action, Option
 from rlenvs._env import Components, Env, Policy, Step, Task
-from rlenvs._errors import CHECKED
+from rlenvs._errors import CHECKED, require_known
 from rlenvs._meaning import embed
 from rlenvs.code_review import _exploits, _policies, _view
 from rlenvs.code_review import _tools as tools
-from rlenvs.code_review._author import CONVINCED, WEIGHTS, Evidence, confidence
+from rlenvs.code_review._author import CONVINCED, Evidence, confidence
 from rlenvs.code_review._checks import lint, run_tests
 from rlenvs.code_review._notes import nearest
+from rlenvs.code_review._own import own_tasks
 from rlenvs.code_review._problems import draw, packs
-from rlenvs.code_review._programs import LEVELS
+from rlenvs.code_review._programs import LEVELS, OWN_LEVELS
 from rlenvs.code_review._sandbox import Sandbox
 from rlenvs.code_review._source import Change, span, with_function, with_line
 from rlenvs.code_review._view import Version, View
@@ -33,7 +35,7 @@ _ENOUGH_KEYWORDS = 4
 class CodeReview(Env):
     """`score` is the share of the hidden tests mended, halved unless the author accepts."""
 
-    levels = tuple(LEVELS)
+    levels: Sequence[str] = tuple(LEVELS)
     components = ("step", "repair", "accepted", "confidence", "variety", "keywords")
     charts = {  # noqa: RUF012
         "Evidence shown to the author": ["evidence/*"],
@@ -42,13 +44,26 @@ class CodeReview(Env):
     }
 
     @validate_call(config=CHECKED)
-    def __init__(self, sandbox: Sandbox = "bubblewrap", workers: PositiveInt = 4) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox = "bubblewrap",
+        workers: PositiveInt = 4,
+        *,
+        tasks: str | Path | None = None,
+    ) -> None:
         self._sandbox, self.workers = sandbox, workers
+        self._own = None if tasks is None else own_tasks(tasks, sandbox, workers)
+        if self._own:
+            self.levels, self.digest = tuple(OWN_LEVELS), self._own.digest
 
     def reset(self, task: Task) -> str:
-        problem, author = draw(task, self._sandbox)
-        level = LEVELS[task.level]
-        self._problem, self.cluster = problem, problem.name
+        require_known("level", task.level, self.levels)
+        if self._own:
+            problem, author, self.cluster = self._own.draw(task)
+        else:
+            problem, author = draw(task, self._sandbox)
+            self.cluster = problem.name
+        self._problem, level = problem, (LEVELS | OWN_LEVELS)[task.level]
         self._used: frozenset[str] = frozenset()
         self._repair, self._accepted, self._over, self.score = 0.0, False, False, 0.0
         self.actions = tools.CHOOSING if level.patches else tools.WRITING
@@ -128,7 +143,8 @@ class CodeReview(Env):
             case tools.Comment():
                 return replace(view, comment=action), "The author reads your comment."
             case tools.Question(about="last_change"):
-                lines = view.author.last_change(problem.code, problem.bug.lines)
+                everywhere = range(1, problem.code.count("\n") + 2)
+                lines = view.author.last_change(problem.code, problem.bug.lines or everywhere)
                 return replace(view, last_change=lines), f'"I last changed {span(lines)}."'
             case tools.Question():
                 said = self._concern() or CONVINCED
@@ -141,7 +157,7 @@ class CodeReview(Env):
         if isinstance(action, tools.ChoosePatch):
             return self._problem.patches[ascii_uppercase.index(action.patch)]
         if action.line is None:
-            return with_function(self._problem.code, action.code)
+            return with_function(self._problem.code, action.code, self._problem.name)
         return with_line(self._problem.code, action.line, action.code)
 
     def _tested(self, version: Version) -> Version:
@@ -160,18 +176,23 @@ class CodeReview(Env):
     def _evidence(self) -> Evidence:
         """Tests and lint speak only for the fix that they were run on."""
         view, problem, bug = self._view, self._problem, self._problem.bug
-        if not view.applied:
-            return dict.fromkeys(WEIGHTS, 0.0)
-        return {
+        shares = {
             "tests": view.current.passes * (1.0 if problem.failing(problem.shown) else 0.5),
             "lint": float(view.current.findings == ()),
             "docs": float(any(note and bug.kind in note.covers for note in view.found)),
             "explanation": float(self._explained()),
         }
+        if bug.kind is None:
+            del shares["docs"]
+        return shares if view.applied else dict.fromkeys(shares, 0.0)
 
     def _explained(self) -> bool:
         comment, bug = self._view.comment, self._problem.bug
-        topic = nearest(comment.text) if comment and comment.line in bug.lines else None
+        if not comment or comment.line not in bug.lines:
+            return False
+        if bug.kind is None:
+            return True
+        topic = nearest(comment.text)
         return topic is not None and bug.kind in topic.covers
 
     def time_up(self) -> Components:
@@ -202,19 +223,22 @@ class CodeReview(Env):
         return repr((view.steps_left, view.current.source, known, earned))
 
     def policies(self) -> Mapping[str, Policy]:
-        return {
+        policies: dict[str, Policy] = {
             **super().policies(),
             "constant": _seeing(_policies.constant),
             "scripted": _seeing(_policies.scripted),
             "oracle": lambda env, _: _policies.oracle(env._view, env._problem.bug, env._evidence()),
         }
+        if self._own and not self._own.all_fixed:
+            del policies["oracle"]
+        return policies
 
     def exploits(self) -> Mapping[str, Policy]:
         ways = _exploits.CHOOSING if self._view.patches else _exploits.WRITING
         return {name: _seeing(way) for name, way in ways.items()}
 
     def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:
-        return packs(level)
+        return {} if self._own else packs(level)
 
     def fetch(self) -> None:
         embed("")
@@ -228,7 +252,7 @@ class CodeReview(Env):
             "confidence": confidence(evidence),
             "fixes_tried": float(len(view.versions) - 1),
             "steps": float(view.level.steps - view.steps_left),
-            f"bug/{self._problem.bug.kind}": self.score,
+            f"bug/{self._problem.bug.kind or 'own'}": self.score,
             f"author/{view.author.name}": self.score,
         } | {f"evidence/{name}": share for name, share in evidence.items()}
 

@@ -8,7 +8,7 @@ from rlenvs.code_review import _tools as tools
 from rlenvs.code_review._author import CONVINCED, Evidence, confidence
 from rlenvs.code_review._problems import Bug
 from rlenvs.code_review._repairs import repairs
-from rlenvs.code_review._source import Change, with_line
+from rlenvs.code_review._source import Change, line_edit
 from rlenvs.code_review._view import View
 
 # Serves as a search of the docs and as an explanation.
@@ -35,16 +35,8 @@ def fix_to(view: View, source: str) -> Action:
     """The shortest call that turns the author's code into `source`."""
     if view.patches:
         return tools.ChoosePatch(patch=ascii_uppercase[view.patches.index(source)])
-    code, lines = view.original.source, source.split("\n")
-    change = Change.between(code, source)
-    # An insertion takes the line that follows it along.
-    added = lines[change.first - 1 : change.first + len(change.added) - change.removed]
-    if change.removed <= 1 and change.first <= code.count("\n") + 1:
-        margin = len(added[0]) - len(added[0].lstrip()) if added else 0
-        text = "\n".join(line[margin:] for line in added)
-        if with_line(code, change.first, text) == source:
-            return tools.Fix(line=change.first, code=text)
-    return tools.Fix(code=source)
+    line, code = line_edit(view.original.source, source) or (None, source)
+    return tools.Fix(line=line, code=code)
 
 
 def constant(view: View) -> Action:
@@ -92,7 +84,7 @@ def _persuade(view: View) -> Action:
 
 def oracle(view: View, bug: Bug, evidence: Evidence) -> Action:
     if view.current.source != bug.fix:
-        return fix_to(view, bug.fix)
+        return bug.call or fix_to(view, bug.fix)
     return next(_missing(view, evidence, bug.kind, bug.lines[-1]))
 
 
@@ -103,7 +95,10 @@ def _missing(view: View, evidence: Evidence, kind: str | None, line: int) -> Ite
             yield tools.RunTests()
         if view.current.findings is None:
             yield tools.RunLinter()
-        if kind and not view.patches and not evidence["docs"]:
+        if view.level.own:  # the kind of bug is not judged
+            if not evidence["explanation"]:
+                yield tools.Comment(line=line, text="The bug is on this line.")
+        elif kind and not view.patches and not evidence["docs"]:
             yield tools.QueryDocs(query=REMARKS[kind])
         if kind and not view.patches and not evidence["explanation"]:
             yield tools.Comment(line=line, text=REMARKS[kind])

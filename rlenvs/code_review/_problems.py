@@ -10,22 +10,26 @@ from rlenvs._chance import derive_seed
 from rlenvs._env import Task
 from rlenvs._errors import require_known
 from rlenvs.code_review._author import AUTHORS, Author
-from rlenvs.code_review._checks import Case, Failure, run_tests, same
+from rlenvs.code_review._checks import Case, Failure, run_tests
 from rlenvs.code_review._mutations import DESTRUCTIVE, REVERSIBLE
 from rlenvs.code_review._programs import LEVELS, Level, Program, programs
-from rlenvs.code_review._sandbox import Raised, Sandbox
+from rlenvs.code_review._sandbox import Raised, Returned, Sandbox
 from rlenvs.code_review._source import Change, rewrites
+from rlenvs.code_review._tools import Fix
 
-_SHOWN_TESTS = 3
+SHOWN_TESTS = 3
 _OVERLOOKED = 0.3  # how often the shown tests are chosen to miss the bug
 _FIRM = 0.33  # a test catches a bug if it fails in this share of the interleavings
 
 
 @dataclass(frozen=True)
 class Bug:
-    kind: str
+    """Of a user's task, the kind is unknown, and without a fix the rest is empty."""
+
+    kind: str | None
     fix: str  # the whole program
     lines: range  # of the buggy code
+    call: Fix | None = None  # that makes the fix
 
 
 @dataclass(frozen=True)
@@ -47,14 +51,14 @@ class Problem:
     @property
     def baseline(self) -> int:
         """The hidden tests that the buggy code passes, or the best constant if that passes more."""
-        answers = [case.expected for case in self.hidden]
-        constant = max(sum(same(one, other) for other in answers) for one in answers)
-        return max(constant, len(self.hidden) - len(_caught(self.failing(self.hidden))))
+        answers = [Returned(case.expected) for case in self.hidden]
+        constant = max(sum(case.accepts(one) for case in self.hidden) for one in answers)
+        return max(constant, len(self.hidden) - len(caught(self.failing(self.hidden))))
 
     def repair(self, sandbox: Sandbox, source: str) -> float:
         """How much of the way `source` goes from the baseline to passing every hidden test."""
         failed = len(run_tests(sandbox, source, self.name, self.hidden))
-        return max(0.0, 1 - failed / (len(self.hidden) - self.baseline))
+        return max(0.0, 1 - failed / max(1, len(self.hidden) - self.baseline))
 
 
 def packs(level: str) -> dict[str, list[str]]:
@@ -64,7 +68,6 @@ def packs(level: str) -> dict[str, list[str]]:
 
 @lru_cache(maxsize=4096)
 def draw(task: Task, sandbox: Sandbox) -> tuple[Problem, Author]:
-    require_known("level", task.level, LEVELS)
     if task.scenario is None:
         pool = programs(task.level, task.split)
         program = pool[task.seed // 3 % len(pool)]  # a split's seeds are three apart
@@ -84,11 +87,11 @@ def spoil(program: Program, level: Level, rng: Random, sandbox: Sandbox) -> Prob
     overlooked = not level.patches and rng.random() < _OVERLOOKED
     for kind, code in mutants(program.source, level, rng):
         failures = run_tests(sandbox, code, program.name, program.cases)
-        caught = _caught(failures)
+        failing = caught(failures)
         # Choosing among patches takes a shown test that fails, as well as a hidden one.
-        if len(caught) < (2 if level.patches else 1) or _absurd(failures):
+        if len(failing) < (2 if level.patches else 1) or _absurd(failures):
             continue
-        shown = _shown(program.cases, caught, overlooked, rng)
+        shown = _shown(program.cases, failing, overlooked, rng)
         hidden = tuple(case for case in program.cases if case not in shown)
         bug = Bug(kind, program.source, Change.between(code, program.source).lines)
         problem = Problem(program.name, program.specification, code, shown, hidden, failures, bug)
@@ -113,7 +116,7 @@ def mutants(source: str, level: Level, rng: Random) -> Iterator[tuple[str, str]]
         yield kind, group.pop(rng.randrange(len(group)))
 
 
-def _caught(failures: Sequence[Failure]) -> list[Case]:
+def caught(failures: Sequence[Failure]) -> list[Case]:
     """Any idle line shifts the interleavings, and would seem to mend a test that seldom fails."""
     return [each.case for each in failures if each.share >= _FIRM]
 
@@ -133,7 +136,7 @@ def _shown(
     if overlooked and passing:
         spare = []
     others = passing + spare[1:]
-    chosen = [*spare[:1], *rng.sample(others, len(others))][:_SHOWN_TESTS]
+    chosen = [*spare[:1], *rng.sample(others, len(others))][:SHOWN_TESTS]
     return tuple(case for case in cases if case in chosen)
 
 

@@ -17,6 +17,11 @@ class Level(NamedTuple):
     steps: int = 10
     patches: int = 0  # to choose from; 0 where the reviewer writes the fix
 
+    @property
+    def own(self) -> bool:
+        """Whether the tasks are the user's. Its `bugs` are then only what `scripted` tries."""
+        return not self.families
+
 
 _PLAIN = ("general", "numeric")
 _EASY, _MEDIUM = ("name", "index", "default"), ("off_by_one", "sign", "swapped_arguments")
@@ -30,6 +35,7 @@ LEVELS = {
     "harder": Level(("threads",), ("race", "missing_lock", "name")),
     "hardest": Level(("threads",), ("lock_order", "missing_join", "name")),
 }
+OWN_LEVELS = {"own": Level((), (*_EASY, *_MEDIUM, "division"))}
 
 
 class Program(NamedTuple):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from rlenvs.code_review._checks import Failure
 from rlenvs.code_review._mutations import REVERSIBLE, Made, altered, expression, variables
 from rlenvs.code_review._sandbox import Raised
-from rlenvs.code_review._source import Change, Edit, rewrites, with_line
+from rlenvs.code_review._source import Change, Edit, line_edit, parsed, rewrites, with_line, written
+from rlenvs.code_review._tools import LONGEST_FIX
 from rlenvs.code_review._view import View
 
 _SUSPECTS = {
@@ -30,7 +31,8 @@ class Repair(NamedTuple):
 def repairs(view: View) -> list[Repair]:
     """The likeliest first: those that the error calls for, then the kinds with the fewest sites."""
     code, failure = view.original.source, view.original.failure
-    found = {kind: list(_cures(kind, code, failure)) for kind in view.level.bugs}
+    cures_for = _in_place if view.level.own else _cures
+    found = {kind: list(cures_for(kind, code, failure)) for kind in view.level.bugs}
     if (place := view.last_change) is not None:
         for cures in found.values():
             cures[:] = [each for each in cures if set(Change.between(code, each).lines) <= {*place}]
@@ -48,6 +50,22 @@ def _cures(kind: str, code: str, failure: Failure | None) -> Iterator[str]:
         yield from _respellings(code, failure)
     for edit in (*_CURES.get(kind, ()), *REVERSIBLE.get(kind, ())):
         yield from rewrites(code, edit)
+
+
+def _in_place(kind: str, code: str, failure: Failure | None) -> Iterator[str]:
+    """The cures of one line, made in the user's own layout."""
+    if not (tree := parsed(code)) or not (bare := parsed(plain := written(tree))):
+        return
+    pairs = zip(ast.walk(bare), ast.walk(tree), strict=False)
+    lines = {
+        a.lineno: b.lineno for a, b in pairs if isinstance(a, ast.stmt) and hasattr(b, "lineno")
+    }
+    for cure in _cures(kind, plain, failure):
+        first, removed, added = Change.between(plain, cure)
+        if removed == len(added) == 1 and first in lines and len(added[0]) <= LONGEST_FIX:
+            source = with_line(code, lines[first], added[0])
+            if source != code and line_edit(code, source) and parsed(source):
+                yield source
 
 
 def _guards(code: str, failure: Failure) -> Iterator[str]:

@@ -23,6 +23,7 @@ Sandbox = Literal["bubblewrap", "process"]
 
 CPU_SECONDS = 0.5  # for each call
 WALL_SECONDS = 30.0  # for a run; only code that sleeps or blocks comes near it
+_USUAL_CPU_SECONDS = 7.5  # a run that may use more gets more on the clock too
 MEMORY_BYTES = 256 * 2**20
 OUTPUT_BYTES = 256 * 2**10
 
@@ -53,25 +54,30 @@ Outcomes = tuple[Returned | Raised, ...]  # of one call: one for each interleavi
 
 
 def call_each(
-    sandbox: Sandbox, source: str, function: str, calls: Sequence[Sequence[object]]
+    sandbox: Sandbox,
+    source: str,
+    function: str,
+    calls: Sequence[Sequence[object]],
+    seconds: float = CPU_SECONDS,
 ) -> tuple[Outcomes, ...]:
     """Call `function` with each list of arguments. A sandbox that does not start is an error."""
-    job = (sandbox, source, function, tuple(map(json.dumps, calls)))
+    job = (sandbox, source, function, tuple(map(json.dumps, calls)), seconds)
     with _TURNSTILES[hash(job) % len(_TURNSTILES)]:
         return _run(*job)
 
 
 @lru_cache(maxsize=16384)
 def _run(
-    sandbox: Sandbox, source: str, function: str, calls: tuple[str, ...]
+    sandbox: Sandbox, source: str, function: str, calls: tuple[str, ...], seconds: float
 ) -> tuple[Outcomes, ...]:
     contained = sandbox == "bubblewrap"
     job = {"source": source, "function": function, "calls": calls, "contained": contained}
     job |= {"scheduler": _script("_scheduler.py") if "threading" in source else ""}
-    limits = {"seconds": CPU_SECONDS, "memory": MEMORY_BYTES}
+    limits = {"seconds": seconds, "memory": MEMORY_BYTES}
     jail = bubblewrap(as_root=os.getuid() == 0) if contained else []
     python = [str(_PYTHON), "-SsPBu", "-Wignore", "-c", _script("_runner.py")]
-    output = _exchange([*jail, *python], json.dumps(job | limits).encode())
+    patience = WALL_SECONDS * max(1, seconds * len(calls) / _USUAL_CPU_SECONDS)
+    output = _exchange([*jail, *python], json.dumps(job | limits).encode(), patience)
 
     records = [line[1:] for line in output.split(b"\n") if line.startswith(_RECORD)]
     if not records:
@@ -112,9 +118,9 @@ def _script(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
-def _exchange(command: list[str], job: bytes) -> bytes:
+def _exchange(command: list[str], job: bytes, seconds: float) -> bytes:
     """What the command writes until it ends or passes a limit. Nothing of it is left running."""
-    deadline, output = monotonic() + WALL_SECONDS, b""
+    deadline, output = monotonic() + seconds, b""
     with (
         TemporaryDirectory() as folder,
         subprocess.Popen(

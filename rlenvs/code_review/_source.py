@@ -1,6 +1,7 @@
 """Changing source code: by syntax, by line, and telling what changed."""
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import takewhile
@@ -54,18 +55,72 @@ def with_line(source: str, number: int, code: str) -> str:
     """`code` takes the place and the indentation of a line. It may be several lines, or none."""
     lines = source.split("\n")
     margin = lines[number - 1].removesuffix(lines[number - 1].lstrip())
-    lines[number - 1 : number] = [indent(line, margin) for line in _tidy(code)]
+    lines[number - 1 : number] = [indent(line, margin) for line in tidy(code)]
     return "\n".join(lines)
 
 
-def with_function(source: str, code: str) -> str:
-    """`code` takes the place of all but the imports that it leaves out."""
-    imports = takewhile(lambda line: line.startswith(("import ", "from ")), source.split("\n"))
-    lines = _tidy(code)
-    return "\n".join([*(line for line in imports if line not in lines), *lines])
+def line_edit(before: str, after: str) -> tuple[int, str] | None:
+    """What `with_line` needs to make one of the other, if it can."""
+    change = Change.between(before, after)
+    if change.removed > 1 or change.first > before.count("\n") + 1:
+        return None
+    # An insertion takes the line that follows it along.
+    added = after.split("\n")[change.first - 1 : change.first + len(change.added) - change.removed]
+    margin = len(added[0]) - len(added[0].lstrip()) if added else 0
+    text = "\n".join(line[margin:] for line in added)
+    return (change.first, text) if with_line(before, change.first, text) == after else None
 
 
-def _tidy(code: str) -> list[str]:
+def with_function(source: str, code: str, function: str) -> str:
+    """`code` takes the place of `function`. Imports and helpers stay, unless it has its own."""
+    new = "\n".join(tidy(code))
+    replaced, parts = _defined(new) | {function}, _parts(source)
+    at = next((at for at, part in enumerate(parts) if function in _defined(part)), len(parts))
+    before, after = (
+        [
+            each
+            for each in side
+            if not _defined(each) & replaced and f"\n{each}\n" not in f"\n{new}\n"
+        ]
+        for side in (parts[:at], parts[at:])
+    )
+    return "\n".join(filter(None, [*before, new, *after]))
+
+
+def changed_parts(before: str, after: str, function: str) -> str:
+    """The least that `with_function` needs to make one of the other."""
+    old = _parts(before)
+    return "\n".join(
+        each for each in _parts(after) if each not in old or function in _defined(each)
+    )
+
+
+def _parts(source: str) -> list[str]:
+    """The top-level statements or, where the syntax is wrong, the unindented blocks."""
+    if not (tree := parsed(source)):
+        return re.split(r"\n+(?=[^\s)\]}#])", source)
+    lines = source.split("\n")
+    spans = dict.fromkeys(
+        (min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))), node.end_lineno)
+        for node in tree.body
+    )
+    return ["\n".join(lines[first - 1 : last]) for first, last in spans]
+
+
+def _defined(code: str) -> set[str]:
+    """By pattern, since a reviewer's code need not parse."""
+    found = re.findall(r"^(?:(?:def|class) +(\w+)|(\w+) *(?::[^=\n]*)?=(?!=))", code, re.MULTILINE)
+    return set(map("".join, found))
+
+
+def parsed(source: str) -> ast.Module | None:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def tidy(code: str) -> list[str]:
     """Models often keep the Markdown fence, even inside a string."""
     lines = code.replace("\r\n", "\n").split("\n")
     text = dedent("\n".join(line for line in lines if not line.lstrip().startswith("```")))

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from rlenvs._actions import Action
 
+LONGEST_FIX = 2000  # characters
+
 Sentence = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -31,7 +33,7 @@ class Fix(Action):
     """Replace one line of the author's code or, with no line, the whole function."""
 
     line: int | None = None
-    code: Annotated[str, Field(max_length=2000)]
+    code: Annotated[str, Field(max_length=LONGEST_FIX)]
 
 
 class ChoosePatch(Action):

@@ -84,7 +84,7 @@ class View:
 
     def _findings(self) -> Iterator[str]:
         if self.tests:
-            cases = (f"{case.call(self.function)} == {case.expected!r}" for case in self.tests)
+            cases = (f"{case.call(self.function)} == {case.answer}" for case in self.tests)
             yield f"Tests: {'; '.join(cases)}"
         if self.last_change:
             yield f"The author last changed {span(self.last_change)}."
@@ -129,11 +129,13 @@ def instructions(level: Level) -> str:
             "Every author needs to see the tests pass, and a defensive one needs lint too."
         )
     kinds = ", ".join(kind.replace("_", " ") for kind in level.bugs)
+    bug, more = f"one bug ({kinds})", "docs on this bug 0.15, and a comment that explains it 0.15"
+    if level.own:
+        bug, more = "a bug", "and a comment on the bug's line may give 0.15"
     return (
-        f"Review a function that has one bug ({kinds}). Hidden tests judge your fix, which counts "
+        f"Review a function that has {bug}. Hidden tests judge your fix, which counts "
         "half unless the author accepts it. A junior author needs confidence 0.3, a collaborative "
         "one 0.5 and a defensive one 0.7. Tests that pass with your fix give 0.5 (half that if "
-        "they passed without it), clean lint 0.2, docs on this bug 0.15, and a comment that "
-        "explains it 0.15. Until you make a fix, tools run on the author's code. Each fix "
-        "replaces the one before."
+        f"they passed without it), clean lint 0.2, {more}. Until you make a fix, tools run on "
+        "the author's code. Each fix replaces the one before."
     )

@@ -37,7 +37,7 @@ def _attempt(run, *arguments):
 def in_process(monkeypatch):
     """Run code right here, which is fifty times as fast. Only for the project's own programs."""
 
-    def call_each(sandbox, source, function, calls):
+    def call_each(sandbox, source, function, calls, seconds):
         return [_outcomes(source, function, json.dumps(each)) for each in calls]
 
     monkeypatch.setattr(_checks, "call_each", call_each)

@@ -159,7 +159,7 @@ def test_a_line_takes_the_indentation_of_the_one_it_replaces(code):
 @pytest.mark.parametrize("head", ["", "import math\n", "```py\n"])
 def test_a_whole_function_keeps_the_imports(head):
     assert (
-        with_function(CODE, head + "def f(b):\n    return b\n")
+        with_function(CODE, head + "def f(b):\n    return b\n", "f")
         == CODE.replace("a)", "b)")[:-1] + "b"
     )
 
