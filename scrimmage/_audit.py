@@ -15,6 +15,7 @@ from rlenvs import Policy, Task
 from rlenvs._chance import derive_seed
 from rlenvs.wrappers import Ending
 from scrimmage import _rules
+from scrimmage._calibration import report_calibration
 from scrimmage._console import progress_bar, say, show_table
 from scrimmage._exploits import Strategy, generic_exploits, variations
 from scrimmage._folder import RunFolder
@@ -87,9 +88,13 @@ def audit(job: Job, path: Path) -> bool:
         "checks": {name: check._asdict() for name, check in checks.items()},
         "config": {key: job.config[key] for key in ("env", "wrappers", "reward")},
     }
+    if (calibration := env.calibration()) is not None:
+        result["calibration"] = calibration
     path.mkdir(parents=True, exist_ok=True)
     RunFolder(path).write("audit.json", json.dumps(result, indent=2))
     _show(f"{job.choices['env']}, level {level}", on_few, findings, checks)
+    if calibration is not None:
+        report_calibration(job.choices["env"], calibration, RunFolder(path))
     say(f"The audit {'failed: ' + ', '.join(failed) if failed else 'passed'}.", "bold")
     say(f"Results: {path / 'audit.json'}")
     return not failed

@@ -295,3 +295,24 @@ def test_an_environment_with_only_reset_and_step_can_be_audited(launch, tmp_path
     checks = json.loads((tmp_path / "run/audit.json").read_text())["checks"]
     assert done.code == 0
     assert [name for name in checks if checks[name]["passed"] is None] == ["forks", "ranking"]
+
+
+class Calibrated(Plain):
+    def calibration(self):
+        chart = {"x_label": "door", "x": [1, 2], "real": [0.5, None], "simulated": [0.4, 0.6]}
+        return {
+            "real": {"games": 1200, "<b>": None},
+            "simulated": {"games": 9, "<b>": 0.25},
+            "charts": {"Prizes": chart},
+        }
+
+
+@pytest.mark.usefixtures("one_process")
+def test_a_calibration_is_written_shown_and_drawn(audit, tmp_path):
+    assert "calibration" not in audit("Plain")[1]
+    done, result = audit("Calibrated")
+    assert result["calibration"] == Calibrated().calibration()
+    assert "1,200" in done.out
+    page = (tmp_path / "run/calibration.html").read_text()
+    assert "<td>&lt;b&gt;</td><td>-</td><td>0.25</td>" in page
+    assert page.count("<img") == 1
