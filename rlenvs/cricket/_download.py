@@ -45,10 +45,9 @@ def _league_at(path: Path, _stamp: int) -> League:
         except (OSError, ValidationError):
             league = fit(*read_matches(path, [files[at] for _, at in by_content]))
             _keep(league, cached)
-    _log.info(
-        "%s: fitted to %d full-length T20 matches. Left out: %s.",
-        *(path, league.real.matches, _counted(league.left_out)),
-    )
+    if league.left_out:
+        counts = (league.real.matches, _counted(league.left_out))
+        _log.warning("%s: fitted to %d full-length T20 matches. Left out: %s.", path, *counts)
     return league
 
 

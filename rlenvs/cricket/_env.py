@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,7 +14,7 @@ from rlenvs._actions import Action, Option
 from rlenvs._chance import derive_seed, uniform
 from rlenvs._env import Components, Env, Policy, Step, Task
 from rlenvs._errors import CHECKED, UsageError, require_known
-from rlenvs.cricket import _conduct, _policies, _view
+from rlenvs.cricket import _conduct, _llm, _policies, _view
 from rlenvs.cricket import _tools as tools
 from rlenvs.cricket._calibration import calibration
 from rlenvs.cricket._contest import Contest
@@ -27,6 +28,7 @@ from rlenvs.cricket._terms import (
     FIELDS,
     PLAN_INDEX,
     RUNS,
+    SHOTS,
     Ball,
     Floats,
     Plan,
@@ -48,7 +50,10 @@ def _league(download: Path | None) -> League:
 
 
 class Cricket(Env):
-    """`score` is the chance of winning with luck taken out, and its mean is the win rate."""
+    """`score` is the chance of winning with luck taken out, and its mean is the win rate.
+
+    Against a language model, whose odds are unknown, it is the result itself.
+    """
 
     levels = LEVELS
     components = (
@@ -62,8 +67,9 @@ class Cricket(Env):
         team: str = "herons",
         rival: str = "jackals",
         tools: Literal["core", "all"] = "core",
-        opponent: Literal["heuristic", "cricsheet"] = "heuristic",
+        opponent: Literal["heuristic", "cricsheet", "llm_live", "llm_cached"] = "heuristic",
         cricsheet: Path | None = None,
+        llm: _llm.Settings | None = None,
     ) -> None:
         league = _league(cricsheet)
         self.digest = league.digest if cricsheet else None
@@ -73,6 +79,12 @@ class Cricket(Env):
         if team == rival:
             raise UsageError(f"The {team} cannot play themselves. Choose another rival.")
         self._contest = Contest(league, teams[team], teams[rival], opponent != "heuristic")
+        self._model: _llm.LanguageModel | None = None
+        if opponent in ("llm_live", "llm_cached"):
+            if llm is None:
+                raise UsageError(f"The opponent {opponent} needs `llm`, with a file for `answers`.")
+            self._model = _llm.LanguageModel(llm, live=opponent == "llm_live")
+            self.workers = self._model.workers
         self._toolset, self._detailed = tools, tools == "all"
         if self._detailed:
             self.reply_tokens = 256
@@ -132,6 +144,14 @@ class Cricket(Env):
     def step(self, action: Action) -> Step:
         if self._result is not None:
             raise RuntimeError("The match is over; call reset.")
+        before, step = self.score, self._carry_out(action)
+        if self._model is None:
+            return step
+        # Luck cannot be taken out, so a turn is paid the whole change in the chance of winning.
+        self.score = self._value if self._result is None else self._result
+        return replace(step, components=step.components | {"win_chance": self.score - before})
+
+    def _carry_out(self, action: Action) -> Step:
         if isinstance(action, tools.CallToss):
             return self._toss(action)
         assert self._moment is not None
@@ -144,10 +164,15 @@ class Cricket(Env):
         components = {"regret": self._value - self._toss_value(bat_first)}
         components["win_chance"] = self._credit(self._toss_value(bat_first))
         won = (uniform(self._luck, "toss") < 0.5) == (call.call == "heads")
-        bats = bat_first if won else uniform(self._luck, "choice") >= self._contest.rival_bats_first
+        bats = bat_first if won else not self._rival_bats_first()
         self._enter(self._open(bats))
         said = f"Toss {'won' if won else 'lost'}; you {'bat' if bats else 'bowl'} first."
         return Step(self._observe(), components, commentary=said)
+
+    def _rival_bats_first(self) -> bool:
+        if self._model:
+            return self._model.bats_first(self._scenario.overs, self._scenario.pitch, self._tally)
+        return uniform(self._luck, "choice") < self._contest.rival_bats_first
 
     def _toss_value(self, bat_first: bool) -> float:
         bats = (bat_first + 1 - self._contest.rival_bats_first) / 2
@@ -173,7 +198,12 @@ class Cricket(Env):
         choices = self._choices(moment)
         chosen = tools.choice_index(action)
         worth = choices @ moment.outlook
-        ball, before = moment.play(choices[chosen], self._luck), moment.innings
+        odds = choices[chosen]
+        if self._model and not moment.bats:
+            plan = (moment.view.field, DELIVERIES[chosen])
+            shot = self._model.shot(moment.innings, moment.pitch, plan, self._tally)
+            odds = moment.odds_against(plan)[SHOTS.index(shot)]
+        ball, before = moment.play(odds, self._luck), moment.innings
         innings = before.after(ball)
 
         par_runs, par_wickets = self._contest.league.par(before.phase)
@@ -225,6 +255,8 @@ class Cricket(Env):
         return Moment(self._contest, self._scenario.pitch, innings, self._luck)
 
     def _enter(self, moment: Moment) -> None:
+        if self._model and moment.bats:
+            moment = moment.facing(self._model.plan(moment.innings, moment.pitch, self._tally))
         self._moment, self._value, self._settled = moment, moment.value(), True
         if not moment.innings.rebowls:
             self._setup_calls = 0
@@ -288,5 +320,5 @@ class Cricket(Env):
     def metrics(self) -> dict[str, float]:
         counts = ("runs_scored", "wickets_lost", "runs_conceded", "wickets_taken", "fantasy_points")
         return {"win_rate": self._result or 0.0, "completed": 1.0 - self._tally["forfeited"]} | {
-            name: float(self._tally[name]) for name in counts
+            name: float(self._tally[name]) for name in (*counts, *_llm.COUNTS * bool(self._model))
         }

@@ -1,6 +1,7 @@
 """A match in progress, seen from the captain's side: its luck, its odds and its value."""
 
 from bisect import bisect_right
+from copy import copy
 from itertools import accumulate
 from typing import Self
 
@@ -10,9 +11,15 @@ from rlenvs._chance import uniform
 from rlenvs.cricket import _opponent
 from rlenvs.cricket._contest import Contest
 from rlenvs.cricket._innings import Innings
-from rlenvs.cricket._odds import Matchup, odds_when_batting, odds_when_bowling, stroke_odds
+from rlenvs.cricket._odds import (
+    Matchup,
+    ball_odds,
+    odds_when_batting,
+    odds_when_bowling,
+    stroke_odds,
+)
 from rlenvs.cricket._solver import solve
-from rlenvs.cricket._terms import PLANS, Ball, Field, Floats, Pitch
+from rlenvs.cricket._terms import PLAN_INDEX, PLANS, Ball, Field, Floats, Pitch, Plan
 from rlenvs.cricket._view import View
 
 
@@ -33,6 +40,7 @@ class Moment:
         self._matchup = Matchup(league.cell(situation), league.pitch_spread, pitch, *players)
         self._intent = contest.intent(situation)
         self.view = View(innings, pitch, field, None)
+        self._given: Plan | None = None
         if self.bats:
             used, odds = _opponent.bowling_odds(innings.bowler, innings.striker)
             self._plan = self._draw(luck, "plan", odds[self._intent])  # its place among those used
@@ -41,12 +49,26 @@ class Moment:
     def changed(self, innings: Innings | None = None, field: Field | None = None) -> Self:
         """The same moment with another batting order, bowler or field."""
         innings, field = innings or self.innings, field or self.view.field
-        return type(self)(self._contest, self.pitch, innings, self._luck, field)
+        moment = type(self)(self._contest, self.pitch, innings, self._luck, field)
+        return moment.facing(self._given) if self._given else moment
+
+    def facing(self, plan: Plan) -> Self:
+        """The same moment with this ball on its way, in place of the one that was drawn."""
+        twin = copy(self)
+        twin._given, twin.view = plan, View(self.innings, self.pitch, *plan)
+        return twin
+
+    def odds_against(self, plan: Plan) -> Floats:
+        """By plain shot and `Ball`."""
+        return np.asarray(ball_odds(self._matchup, np.array([PLAN_INDEX[plan]]))[0])
 
     def batting_odds(self, *, detailed: bool) -> Floats:
         """By stroke and `Ball`, against the delivery on its way."""
         assert self.view.delivery
-        plain = np.asarray(odds_when_batting(self._matchup)[self._plan])
+        if self._given:
+            plain = self.odds_against(self._given)
+        else:
+            plain = odds_when_batting(self._matchup)[self._plan]
         return stroke_odds(plain, self.view.delivery) if detailed else plain
 
     def bowling_odds(self) -> Floats:
@@ -59,7 +81,7 @@ class Moment:
         A batter sees the delivery, and a kind one is luck. Its worth is measured from the average
         delivery's, so that this value's mean is exactly `expected_value`.
         """
-        if not self.bats:
+        if not self.bats or self._given:
             return self.expected_value
         _, odds = _opponent.bowling_odds(self.innings.bowler, self.innings.striker)
         best = (odds_when_batting(self._matchup) @ self.outlook).max(axis=1)

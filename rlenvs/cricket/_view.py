@@ -47,21 +47,24 @@ def toss_text(pitch: Pitch) -> str:
     return f"{pitch.title()} pitch. Call the toss."
 
 
-def ball_text(view: View, *, with_names: bool) -> str:
+def board_text(innings: Innings, pitch: Pitch, *, batting: bool, with_names: bool) -> str:
     """The least variable facts come first, so that prompts share a longer prefix."""
-    innings, pitch, field, delivery = view
-    role = "Batting" if delivery else "Bowling"
+    role, need = ("Batting", "Need") if batting else ("Bowling", "They need")
     if innings.target is None:
         board = f"Score {innings.runs}, {_count(innings.balls_left, 'ball')} to go"
     else:
-        board = (
-            f"{'Need' if delivery else 'They need'} {innings.runs_needed} off {innings.balls_left}"
-        )
+        board = f"{need} {innings.runs_needed} off {innings.balls_left}"
     striker, bowler = _batter(innings.striker, with_names), _bowler(innings.bowler, with_names)
-    text = (
+    return (
         f"{role}, {innings.phase}, {pitch} pitch. {board}, "
-        f"{_count(innings.wickets_left, 'wicket')} left. {striker} v {bowler}, {field} field."
+        f"{_count(innings.wickets_left, 'wicket')} left. {striker} v {bowler}"
     )
+
+
+def ball_text(view: View, *, with_names: bool) -> str:
+    innings, pitch, field, delivery = view
+    board = board_text(innings, pitch, batting=delivery is not None, with_names=with_names)
+    text = f"{board}, {field} field."
     if delivery:
         line, length, variation = delivery
         parts = [line] if variation == "stock" else [variation, line]
