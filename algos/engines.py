@@ -1,8 +1,10 @@
-"""What can carry out an RL algorithm in place of the native learner."""
+"""TRL in place of the native learner: within a run, or in a script of your own."""
 
 from typing import Any
 
-__all__ = ["Trl"]
+from algos._trl.tools import environment_factory
+
+__all__ = ["Trl", "environment_factory"]
 
 
 class Trl:
