@@ -7,13 +7,12 @@ caught up, the place of its next token's logits among them.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
 from algos._distribution import distinct
-from algos._tree import PrefixTree
+from algos._tree import ROOT, PrefixTree
 
 Rows = Mapping[int, Sequence[int]]
 
@@ -21,28 +20,37 @@ _CHUNK_TOKENS = 384  # enough for efficient matmuls; more only widens the attent
 
 
 class _Store(DynamicCache):
-    """Keys and values by tree node. A forward pass writes at `start` and reads back `visible`."""
+    """Keys and values by tree node. A forward pass writes at `start`, and reads back all so far."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.buffers: dict[int, Tensor] = {}  # by layer: [2, 1, heads, capacity, width]
+        self.buffers: dict[int, Tensor] = {}  # by layer: [2, capacity, heads, width]
         self.start = 0
-        self.visible = torch.empty(0, dtype=torch.long)
 
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
-        new = torch.stack([key_states, value_states])
-        stop = self.start + new.shape[3]
-        buffer = self.buffers.get(layer_idx, new[:, :, :, :0])
-        if buffer.shape[3] < stop:
-            room = new.new_empty((*new.shape[:3], stop + _CHUNK_TOKENS - self.start, new.shape[4]))
-            buffer = self.buffers[layer_idx] = torch.cat([buffer[:, :, :, : self.start], room], 3)
-        buffer[:, :, :, self.start : stop] = new
-        if len(self.visible) == stop:
-            return buffer[0, :, :, :stop], buffer[1, :, :, :stop]
-        keys, values = buffer.index_select(3, self.visible)
+        new = torch.cat([key_states, value_states]).transpose(1, 2)
+        stop = self.start + new.shape[1]
+        buffer = self.buffers.get(layer_idx, new[:, :0])
+        if buffer.shape[1] < stop:
+            old, buffer = buffer, _with_room(new, stop)
+            buffer[:, : self.start] = old[:, : self.start]
+            self.buffers[layer_idx] = buffer
+        buffer[:, self.start : stop] = new
+        keys, values = buffer[:, :stop].transpose(1, 2).split(1)
         return keys, values
+
+    def keep(self, nodes: Tensor) -> None:
+        for layer, old in self.buffers.items():
+            self.buffers[layer] = buffer = _with_room(old, len(nodes))
+            for source, target in zip(old, buffer, strict=True):
+                torch.index_select(source, 0, nodes, out=target[: len(nodes)])
+
+
+def _with_room(like: Tensor, nodes: int) -> Tensor:
+    """A share more, so that copying as it grows costs no more than the tokens do."""
+    return like.new_empty((2, nodes + nodes // 4 + _CHUNK_TOKENS, *like.shape[2:]))
 
 
 class TreeCache:
@@ -61,14 +69,16 @@ class TreeCache:
             known = len(self._tree.find(prompt[: len(found)]))
             self._tree.add(prompt[: len(found)])
             sources += found[known:]
-        kept = torch.tensor(sources, dtype=torch.long, device=self._model.device)
-        for layer, buffer in self._store.buffers.items():
-            self._store.buffers[layer] = buffer.index_select(3, kept)
+        self._store.keep(torch.tensor(sources, dtype=torch.long, device=self._model.device))
+        self._ends: dict[int, int] = {}  # each row's last node
 
     def advance(self, rows: Rows) -> tuple[Tensor, dict[int, int]]:
         tree, done = self._tree, len(self._tree)
-        sequences, inverse = distinct([tuple(sequence) for sequence in rows.values()])
-        leaves = [tree.add(sequence)[-1] for sequence in sequences]
+        for row, sequence in rows.items():
+            end = self._ends.get(row, ROOT)
+            new = sequence if end == ROOT else sequence[tree.depths[end] + 1 :]
+            self._ends[row] = tree.add(new, below=end)[-1]
+        leaves, inverse = distinct([self._ends[row] for row in rows])
         # Logits are not stored, so a node that was only passed through is computed again.
         leaves = [leaf if leaf >= done else tree.repeat(leaf) for leaf in leaves]
         logits = [
@@ -81,14 +91,11 @@ class TreeCache:
         }
 
     def _compute(self, start: int, stop: int, leaves: Sequence[int]) -> Tensor:
-        device = self._model.device
-        sees = self._tree.ancestry(start, stop)
-        visible = np.flatnonzero(sees.any(axis=0))
-        self._store.start, self._store.visible = start, torch.from_numpy(visible).to(device)
+        device, self._store.start = self._model.device, start
         wanted = sorted(leaf - start for leaf in leaves if start <= leaf < stop)
         self.tokens_computed += stop - start
         output = self._model(
-            **self._tree.inputs(start, sees[:, visible], self._model),
+            **self._tree.inputs(start, stop, self._model),
             cache=self._store,
             use_cache=True,
             logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),

@@ -30,10 +30,6 @@ def log_probs(logits: Tensor, supports: Sequence[bytes | None], temperature: flo
     return scaled.log_softmax(dim=-1)
 
 
-def entropy(log_probs: Tensor) -> Tensor:
-    return -(log_probs.exp() * log_probs.masked_fill(log_probs.isneginf(), 0.0)).sum(dim=-1)
-
-
 def nucleus(log_probs: Tensor, top_p: float) -> bytes:
     """The fewest likeliest tokens of one row that hold `top_p` of its probability."""
     probs, order = log_probs.double().exp().sort(descending=True, stable=True)

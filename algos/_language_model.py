@@ -10,8 +10,10 @@ import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from torch import Tensor
 
+from algos._attention import IN_BLOCKS
 from algos._chat import Chat
 from algos._grammar import Grammars
+from algos._shortcuts import checkpoint_as_needed, streamline_lora
 from algos.hardware import Hardware
 from rlenvs import UsageError
 
@@ -29,6 +31,10 @@ class LanguageModel:
     def __init__(self, network: Any, tokenizer: Any, hardware: Hardware, *, thinking: bool) -> None:
         self.network, self.hardware = network.eval(), hardware
         self._config = network.config.get_text_config()
+        checkpoint_as_needed(network, lambda: self.hardware)
+        streamline_lora(network)
+        if self.suits_tree(0) and self._config._attn_implementation == "sdpa":
+            self._config._attn_implementation = IN_BLOCKS
         stops = network.generation_config.eos_token_id
         self.chat = Chat(
             tokenizer, stops if isinstance(stops, list) else [stops], thinking=thinking

@@ -1,11 +1,9 @@
-"""Fitting a network to its hardware: number formats, quantisation and checkpointing."""
+"""Fitting a network to its hardware: number formats and quantisation."""
 
-from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.checkpoint import checkpoint
-from transformers import BitsAndBytesConfig, GradientCheckpointingLayer
+from transformers import BitsAndBytesConfig
 
 from algos.hardware import Hardware
 
@@ -33,12 +31,3 @@ def finish(network: Any, hardware: Hardware, *, full: bool) -> None:
         # On some CPUs, bitsandbytes would repack the weights for inference only, and for good.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
-        # transformers checkpoints only in training mode, which would also turn dropout on.
-        if hardware.checkpointing and isinstance(module, GradientCheckpointingLayer):
-            module.forward = partial(_checkpointed, module.forward)
-
-
-def _checkpointed(forward: Any, *args: Any, **kwargs: Any) -> Any:
-    if torch.is_grad_enabled():
-        return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
-    return forward(*args, **kwargs)

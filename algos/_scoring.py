@@ -1,16 +1,20 @@
 """The log-probability and entropy of each chosen token, in one pass over a micro-batch."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from algos._distribution import distinct, entropy, log_probs
+from algos._distribution import distinct, log_probs
 from algos._language_model import LanguageModel
 from algos._tree import PrefixTree, split_by_budget
 from algos.sampling import Completion
+
+_AT_ONCE = {"cpu": 2**18, "cuda": 2**25}  # logits; on a CPU, few enough to stay in its cache
+_LEAST_LOG = -1e4  # stands for -inf, whose product with a probability of 0 is not 0
 
 
 class Scores(NamedTuple):
@@ -24,7 +28,7 @@ class MicroBatch:
     """Completions packed as a tree or as rows. Results follow `members`, choice by choice."""
 
     members: list[int]  # indices of the completions
-    inputs: dict[str, Tensor]
+    inputs: dict[str, Any]
     supports: list[bytes | None]  # one for each distinct distribution
     logit_of_support: list[int]
     support_of_choice: list[int]
@@ -34,22 +38,68 @@ class MicroBatch:
 
     @property
     def tokens(self) -> int:
-        return self.inputs["input_ids"].numel()
+        return int(self.inputs["input_ids"].numel())
 
     def score(self, model: LanguageModel, temperature: float) -> Scores:
         states: list[Tensor] = []  # of the positions kept, on their way to become logits
         head = model.network.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])):
             logits = model.network(**self.inputs, use_cache=False).logits
-        rows = log_probs(logits[self.logit_of_support], self.supports, temperature)
-        return Scores(
-            rows[self.support_of_choice, self.chosen],
-            entropy(rows)[self.support_of_choice],
-            states[0][self.logit_of_prompt],
-        )
+        log_prob, entropy = _OfChoices.apply(logits, self, temperature)
+        return Scores(log_prob, entropy, states[0][self.logit_of_prompt])
 
     def by_member(self, by_choice: Tensor) -> list[list[float]]:
         return [own.tolist() for own in by_choice.detach().cpu().split(self.choice_counts)]
+
+
+class _OfChoices(torch.autograd.Function):
+    """From logits to each choice's log-probability and entropy, a few distributions at a time.
+
+    Left to itself, autograd would keep six more tensors of the logits' size.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, batch: MicroBatch, temperature: float
+    ) -> tuple[Tensor, Tensor]:
+        ctx.batch, ctx.temperature = batch, temperature
+        log_prob, entropy = logits.new_empty((2, len(batch.chosen)), dtype=torch.float32)
+        for _, rows, (choices, row, token) in _distributions(logits, batch, temperature):
+            log_prob[choices] = rows[row, token]
+            entropy[choices] = -torch.linalg.vecdot(rows.exp(), rows.clamp(min=_LEAST_LOG))[row]
+        log_prob, entropy = log_prob.clone(), entropy.clone()
+        ctx.save_for_backward(logits, entropy)
+        return log_prob, entropy
+
+    @staticmethod
+    def backward(ctx: Any, by_log_prob: Tensor, by_entropy: Tensor) -> tuple[Tensor, None, None]:
+        """By a logit, a log-probability has slope [chosen] - p, and the entropy -p (log p + H)."""
+        logits, entropy = ctx.saved_tensors
+        gradient = torch.zeros_like(logits)
+        by_log_prob, by_entropy = by_log_prob / ctx.temperature, by_entropy / ctx.temperature
+        weights = torch.stack([by_log_prob + by_entropy * entropy, by_entropy], dim=1)
+        for at, rows, (choices, row, token) in _distributions(logits, ctx.batch, ctx.temperature):
+            summed = rows.new_zeros(len(rows), 2).index_add_(0, row, -weights[choices])
+            level, slope = summed[:, :1], summed[:, 1:]
+            part = rows.exp().mul_(rows.clamp_(min=_LEAST_LOG).mul_(slope).add_(level))
+            part.index_put_((row, token), by_log_prob[choices], accumulate=True)
+            gradient.index_add_(0, at, part.to(gradient.dtype))
+        return gradient, None, None
+
+
+def _distributions(
+    logits: Tensor, batch: MicroBatch, temperature: float
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Places among the logits, their log-probabilities, and each choice with its row and token."""
+    step = max(1, _AT_ONCE[logits.device.type] // logits.shape[-1])
+    picks: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
+    for choice, (row, token) in enumerate(zip(batch.support_of_choice, batch.chosen, strict=True)):
+        picks[row // step].append((choice, row % step, token))
+    for part, own in picks.items():
+        span = slice(part * step, (part + 1) * step)
+        at = torch.tensor(batch.logit_of_support[span], device=logits.device)
+        rows = log_probs(logits.index_select(0, at), batch.supports[span], temperature)
+        yield at, rows, torch.tensor(own, device=logits.device).T
 
 
 class MicroBatches:
@@ -76,7 +126,7 @@ class MicroBatches:
         if self._shared:
             tree = PrefixTree()
             places: list[Sequence[int]] = [tree.add(context) for context in contexts]
-            inputs = tree.inputs(0, tree.ancestry(0, len(tree)), network)
+            inputs = tree.inputs(0, len(tree), network)
         else:
             # Padding on the right needs no mask: no real token can see it.
             width = max(map(len, contexts))

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-_ROOT = -1
+from algos._attention import tree_mask
+
+ROOT = -1
 
 
 class PrefixTree:
@@ -18,25 +20,26 @@ class PrefixTree:
         self.parents: list[int] = []
         self.depths: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
+        self._latest: dict[int, NDArray[np.bool_]] = {}  # spares decoding the walk to the root
 
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def find(self, sequence: Sequence[int]) -> list[int]:
+    def find(self, sequence: Sequence[int], below: int = ROOT) -> list[int]:
         """The nodes of the longest prefix of `sequence` that is already here."""
         path: list[int] = []
         for token in sequence:
-            node = self._children.get((path[-1] if path else _ROOT, token))
+            node = self._children.get((path[-1] if path else below, token))
             if node is None:
                 break
             path.append(node)
         return path
 
-    def add(self, sequence: Sequence[int]) -> list[int]:
+    def add(self, sequence: Sequence[int], below: int = ROOT) -> list[int]:
         """The node of each token of `sequence`."""
-        path = self.find(sequence)
+        path = self.find(sequence, below)
         for token in sequence[len(path) :]:
-            parent = path[-1] if path else _ROOT
+            parent = path[-1] if path else below
             path.append(self._append(parent, token))
             self._children[parent, token] = path[-1]
         return path
@@ -48,32 +51,30 @@ class PrefixTree:
     def _append(self, parent: int, token: int) -> int:
         self.tokens.append(token)
         self.parents.append(parent)
-        self.depths.append(0 if parent == _ROOT else self.depths[parent] + 1)
+        self.depths.append(0 if parent == ROOT else self.depths[parent] + 1)
         return len(self.tokens) - 1
 
     def ancestry(self, start: int, stop: int) -> NDArray[np.bool_]:
         """For the nodes from `start` to `stop`, which of the first `stop` each may attend to."""
         sees = np.zeros((stop - start, stop), dtype=bool)
-        for row, node in enumerate(range(start, stop)):
+        known = {node: row for node, row in self._latest.items() if len(row) <= stop}
+        for row, node in zip(sees, range(start, stop), strict=True):
             path = [node]
-            while path[-1] != _ROOT and (path[-1] == node or path[-1] < start):
-                path.append(self.parents[path[-1]])
-            inherited = path.pop()
-            if inherited != _ROOT:
-                sees[row] = sees[inherited - start]
-            sees[row, path] = True
+            while (parent := self.parents[path[-1]]) != ROOT and parent not in known:
+                path.append(parent)
+            if parent != ROOT:
+                row[: len(known[parent])] = known[parent]
+            row[path] = True
+            known[node] = row
+        self._latest = dict(enumerate(sees, start))
         return sees
 
-    def inputs(self, start: int, sees: NDArray[np.bool_], model: Any) -> dict[str, torch.Tensor]:
-        """The model's arguments for the nodes from `start`, one for each row of `sees`."""
-        nodes, device = slice(start, start + len(sees)), model.device
-        # Additive, because eager attention silently adds a boolean mask to its scores.
-        mask = torch.zeros(sees.shape, dtype=model.dtype, device=device)
-        mask.masked_fill_(torch.from_numpy(~sees).to(device), torch.finfo(model.dtype).min)
+    def inputs(self, start: int, stop: int, network: Any) -> dict[str, Any]:
+        """The network's arguments for the nodes from `start` to `stop`."""
         return {
-            "input_ids": torch.tensor([self.tokens[nodes]], device=device),
-            "position_ids": torch.tensor([self.depths[nodes]], device=device),
-            "attention_mask": mask[None, None],
+            "input_ids": torch.tensor([self.tokens[start:stop]], device=network.device),
+            "position_ids": torch.tensor([self.depths[start:stop]], device=network.device),
+            **tree_mask(self.ancestry(start, stop), network),
         }
 
 

@@ -1,5 +1,7 @@
 """Loading the model, once it is known to fit."""
 
+import gc
+
 import transformers
 
 from algos import _crew
@@ -34,5 +36,7 @@ def load(model: Model, job: Job) -> LanguageModel:
             "That may not fit. Lower gpu_tier.micro_batch_tokens and "
             "gpu_tier.cache_tokens, or set gpu_tier.checkpointing=true."
         )
+    if memory.fixed_gb > 0.1:
+        gc.collect()  # the model of a sweep's last job, whose layers refer to themselves
     transformers.logging.disable_progress_bar()
     return _crew.hire(model._load, None, hardware, job.settings.seed)

@@ -9,6 +9,7 @@ from typing import Any
 from accelerate.state import AcceleratorState
 from torch import nn
 
+from algos._attention import IN_BLOCKS
 from algos._course import MAX_GRAD_NORM
 from algos.hardware import Hardware
 
@@ -46,13 +47,15 @@ def lent(network: Any, *, dropout: bool) -> Iterator[Any]:
     use_cache, adapters = getattr(text, "use_cache", True), [*getattr(network, "peft_config", ())]
     if adapters:  # or each checkpoint would ask the hub whether the vocabulary has changed
         network.save_pretrained = partial(network.save_pretrained, save_embedding_layers=False)
+    attention = text._attn_implementation
+    text._attn_implementation = "sdpa" if attention == IN_BLOCKS else attention  # by TRL's name
     try:
         yield network
     finally:
         vars(network).pop("save_pretrained", None)
         for added in {*getattr(network, "peft_config", ())} - {*adapters}:
             network.delete_adapter(added)
-        text.use_cache = use_cache
+        text.use_cache, text._attn_implementation = use_cache, attention
         vars(network.generation_config).update(vars(generation))
         for module, name, share in dropouts:
             setattr(module, name, share)

@@ -1,3 +1,4 @@
+from functools import partial
 from random import Random
 
 import pytest
@@ -5,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from algos import _scoring
 from algos._scoring import MicroBatches
 from algos._tree import PrefixTree, split_by_budget
 from algos.sampling import Choice, Completion
@@ -122,3 +124,72 @@ def test_batches_keep_within_the_budget(rows, budget, shared):
 def test_a_conversation_longer_than_the_budget_still_shares_its_past():
     turns = [list(range(length)) for length in range(100, 200, 10)]
     assert len(split_by_budget(turns, 50, shared=True)) == 1
+
+
+def bushy_completions(groups, rng):
+    """Deep and wide enough for attention in many blocks."""
+    words = partial(rng.choices, range(300))
+    shared, found = words(k=40), []
+    for _ in range(groups):
+        prompt = tuple(shared + words(k=rng.randrange(1, 50)))
+        for _ in range(4):
+            reply = tuple(words(k=rng.randrange(1, 20)))
+            choices = tuple(Choice(at, 0.0, None, False) for at in range(len(reply)))
+            found.append(Completion(prompt, reply, choices, True, 20))
+    return found
+
+
+def test_attention_in_blocks_and_logits_in_parts_give_the_gradient_of_plain_rows(monkeypatch):
+    model, completions = small_model(), bushy_completions(4, Random(0))
+    monkeypatch.setitem(_scoring._AT_ONCE, "cpu", 7 * model.network.config.vocab_size)
+    (batch,) = MicroBatches(model, completions)
+    assert len(batch.inputs["blocks"].nodes) > 4
+    log_prob, entropy, _ = batch.score(model, 0.7)
+    weights = torch.randn(2, len(log_prob), generator=torch.Generator().manual_seed(0))
+    (weights[0] @ log_prob + weights[1] @ entropy).backward()
+    found, ordered = gradient(model), [completions[i] for i in batch.members]
+    rows = torch.stack(
+        [row for each in ordered for _, row in plain_distributions(model, each, 0.7)]
+    )
+    plain = rows[range(len(rows)), batch.chosen], -(rows.exp() * rows).sum(dim=1)
+    (weights[0] @ plain[0] + weights[1] @ plain[1]).backward()
+    assert torch.allclose(torch.stack([log_prob, entropy]), torch.stack(plain), atol=1e-4)
+    assert relative_error(found, gradient(model)) < 1e-4
+
+
+def test_attention_costs_no_more_for_each_token_in_a_tree_ten_times_as_wide():
+    def scores_for_each_token(groups):
+        (batch,) = MicroBatches(small_model(budget=10**6), bushy_completions(groups, Random(0)))
+        return sum(mask.numel() for mask in batch.inputs["blocks"].masks) / batch.tokens
+
+    assert scores_for_each_token(40) < 1.3 * scores_for_each_token(4)
+
+
+def test_a_turn_over_the_budget_keeps_about_a_budget_of_activations():
+    def kept_and_gradient(budget):
+        model, kept = small_model(budget=budget, num_hidden_layers=8), []
+        turn = Completion(tuple(range(200)), (5,), (Choice(0, 0.0, None, False),), True, 1)
+        (batch,) = MicroBatches(model, [turn])
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor: kept.append(tensor.numel()) or tensor, lambda tensor: tensor
+        ):
+            batch.score(model, 1.0).log_prob.sum().backward()
+        return sum(kept), gradient(model)
+
+    (few, found), (many, expected) = kept_and_gradient(50), kept_and_gradient(200)
+    assert 0.2 < few / many < 0.3
+    assert relative_error(found, expected) < 1e-5
+
+
+def test_the_adapter_acts_as_under_pefts_own_forward():
+    model, ids = small_model("qwen2"), torch.tensor([[5, 6, 7]])
+
+    def logits():
+        with model.network.disable_adapter():
+            without = model.network(ids).logits
+        return torch.stack([without, model.network(ids).logits])
+
+    streamlined = logits()
+    assert sum(bool(vars(each).pop("forward", None)) for each in model.network.modules()) == 2 * 8
+    assert torch.allclose(streamlined, logits(), atol=1e-5)
+    assert not torch.allclose(*streamlined, atol=1e-2)

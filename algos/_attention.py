@@ -1,0 +1,103 @@
+"""Attention over a prefix tree, in blocks of nodes that have most of their ancestors in common.
+
+One mask over the whole tree would cost the square of its size, though a node sees only its path.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+IN_BLOCKS = "sdpa_in_blocks"  # as an attention implementation; it is sdpa for any other input
+
+_LEAST_BLOCK = {"cpu": 16, "cuda": 1024}  # nodes, below which a call costs more than it saves
+_MOST_WASTE = 1.5  # keys in a block, over the mean number that its nodes see
+
+
+class _Blocks(NamedTuple):
+    masks: list[Tensor]  # each [nodes x heads that share a key, keys]
+    nodes: list[int]  # in each
+    keys: Tensor | None  # those of each block in turn; None for one block that has them all
+
+
+def tree_mask(sees: NDArray[np.bool_], network: Any) -> dict[str, Any]:
+    """The network's arguments under which each token attends only where its row of `sees` says."""
+
+    def additive(rows: NDArray[np.bool_]) -> Tensor:
+        # Not boolean, which eager attention would silently add to its scores.
+        mask = torch.zeros(rows.shape, dtype=network.dtype, device=network.device)
+        barred = torch.from_numpy(~rows).to(network.device)
+        return mask.masked_fill_(barred, torch.finfo(network.dtype).min)
+
+    config = network.config
+    if config._attn_implementation != IN_BLOCKS:
+        return {"attention_mask": additive(sees)[None, None]}
+    blocks = list(_blocks(sees, _LEAST_BLOCK[network.device.type]))
+    sharing = config.num_attention_heads // config.num_key_value_heads
+    keys = np.concatenate([keys for _, keys in blocks])
+    has_all = len(blocks) == 1 and len(keys) == sees.shape[1]
+    return {
+        # It fits nothing, so a layer that ignored the blocks would fail and not attend everywhere.
+        "attention_mask": additive(sees[:0, :0])[None, None],
+        "blocks": _Blocks(
+            [additive(rows[:, keys]).repeat(sharing, 1) for rows, keys in blocks],
+            [len(rows) for rows, _ in blocks],
+            None if has_all else torch.from_numpy(keys).to(network.device),
+        ),
+    }
+
+
+def _blocks(
+    sees: NDArray[np.bool_], least: int
+) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.intp]]]:
+    """Runs of rows, each with the keys that any of them sees."""
+    start, keys, seen = 0, np.zeros(sees.shape[1], dtype=bool), 0
+    for at in range(0, len(sees), least):
+        rows = sees[at : at + least]
+        more, more_seen = np.asarray(rows.any(axis=0)), int(np.count_nonzero(rows))
+        computed = np.count_nonzero(keys | more) * (at + len(rows) - start)
+        if at > start and computed > _MOST_WASTE * (seen + more_seen):
+            yield sees[start:at], np.flatnonzero(keys)
+            start, keys, seen = at, more, more_seen
+        else:
+            keys, seen = keys | more, seen + more_seen
+    yield sees[start:], np.flatnonzero(keys)
+
+
+def _attend(
+    module: Any,
+    query: Tensor,  # [1, heads, nodes, width]
+    key: Tensor,  # [1, key heads, keys, width]
+    value: Tensor,
+    attention_mask: Tensor | None,
+    blocks: _Blocks | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if blocks is None:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+
+    def by_block(states: Tensor) -> tuple[Tensor, ...]:
+        if blocks.keys is not None:
+            states = states.transpose(0, 2).index_select(0, blocks.keys).transpose(0, 2)
+        return torch.split(states, [mask.shape[1] for mask in blocks.masks], dim=2)
+
+    heads, width, outputs = query.shape[1], query.shape[3], []
+    parts = (query.split(blocks.nodes, dim=2), by_block(key), by_block(value), blocks.masks)
+    for queries, keys, values, mask in zip(*parts, strict=True):
+        # Heads that share a key become further rows, so that the key is not copied for each.
+        rows = queries.reshape(1, keys.shape[1], -1, width)
+        mixed = torch.nn.functional.scaled_dot_product_attention(
+            rows, keys, values, mask, scale=options.get("scaling")
+        )
+        outputs.append(mixed.unflatten(2, (heads // keys.shape[1], -1)).permute(0, 3, 1, 2, 4))
+    return torch.cat(outputs, dim=1).flatten(2, 3), None
+
+
+AttentionInterface.register(IN_BLOCKS, _attend)
+AttentionMaskInterface.register(IN_BLOCKS, sdpa_mask)

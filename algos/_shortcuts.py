@@ -1,0 +1,56 @@
+"""Cheaper ways through a network, to the same result."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from peft.tuners.lora import Linear as LoraLinear
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import GradientCheckpointingLayer
+
+from algos.hardware import Hardware
+
+
+def checkpoint_as_needed(network: Any, hardware: Callable[[], Hardware]) -> None:
+    """A turn longer than the budget keeps the activations of only as many layers as fit.
+
+    Not by transformers, which checkpoints only in training mode, and so with dropout.
+    """
+    layers = [each for each in network.modules() if isinstance(each, GradientCheckpointingLayer)]
+
+    def forward(own: Any, share: float, states: Tensor, *args: Any, **kwargs: Any) -> Any:
+        over = share * states.shape[:-1].numel() > hardware().micro_batch_tokens
+        if torch.is_grad_enabled() and (over or hardware().checkpointing):
+            return checkpoint(partial(own, **kwargs), states, *args, use_reentrant=False)
+        return own(states, *args, **kwargs)
+
+    for number, layer in enumerate(layers, 1):
+        layer.forward = partial(forward, layer.forward, number / len(layers))
+
+
+def streamline_lora(network: Any) -> None:
+    for layer in network.modules():
+        if type(layer) is not LoraLinear or type(base := layer.base_layer) is not nn.Linear:
+            continue
+        if base.weight.device.type == "cpu" and base.weight.dtype == torch.float32:
+            # Stored by column, it multiplies the few rows of a decoding pass faster.
+            base.weight.data = base.weight.data.T.contiguous().T
+        first, second = layer.lora_A["default"], layer.lora_B["default"]
+        if (
+            first.weight.dtype == base.weight.dtype
+            and not layer.lora_variant
+            and second.bias is None
+        ):
+            layer.forward = partial(_lora, layer, base, first, second)
+
+
+def _lora(layer: Any, base: Any, first: Any, second: Any, inputs: Tensor, **options: Any) -> Any:
+    """Adds the adapter's product in place, where PEFT makes three more tensors of that size."""
+    if layer.training or layer.disable_adapters or layer.merged or len(layer.r) > 1 or options:
+        return LoraLinear.forward(layer, inputs, **options)
+    rows, linear = inputs.flatten(0, -2), nn.functional.linear
+    outputs = linear(rows, base.weight, base.bias)
+    outputs.addmm_(linear(rows, first.weight), second.weight.T, alpha=layer.scaling["default"])
+    return outputs.unflatten(0, inputs.shape[:-1])
