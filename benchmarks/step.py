@@ -1,0 +1,106 @@
+"""Time whole optimiser steps of both engines, each in its own process.
+
+python benchmarks/step.py --workload standard --json
+"""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # `benchmarks` is not installed
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+from algos.models import _download
+from benchmarks.timing import Trial, best_trl_rows, matmul_gflops, measure
+from benchmarks.workloads import MODEL, REAL, SYNTHETIC, write_random_model
+
+T = TypeVar("T")
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--workload", choices=[*SYNTHETIC, *REAL], default="standard")
+    add("--json", action="store_true", help="end with the figures as one line of JSON")
+    add("--steps", type=int, default=3, help="to time, after one that warms the native engine up")
+    add("--trl-steps", type=int, default=3, help="0 leaves TRL out")
+    add("--trl-rows", type=int, help="in TRL's micro-batch; by default the fastest is searched for")
+    add("--batch", type=float, default=1.0, help="times the number of groups")
+    add("--length", type=int, default=1, help="times the turns of a synthetic workload")
+    add("--constrained", action="store_true", help="decode as the main job does; TRL cannot")
+    add("--model", default=MODEL, help="a hub id, a folder, or `random` for random weights")
+    asked = parser.parse_args()
+    if asked.constrained and asked.workload in SYNTHETIC:
+        parser.error(f"{asked.workload} has no grammar")
+    if asked.length != 1 and asked.workload in REAL:
+        parser.error(f"{asked.workload} has its own length")
+    return asked
+
+
+def apart(work: Callable[..., T], *arguments: Any) -> T:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
+
+
+def reachable(model: str) -> bool:
+    try:
+        if not Path(model).is_dir():
+            _download(model)
+    except OSError:
+        return False
+    return True
+
+
+def show(name: str, found: dict[str, Any]) -> None:
+    print(
+        f"{name:20} {found['seconds']:7.2f} s a step (sampling {found['sampling']:.2f}, reward "
+        f"{found['reward']:.2f}, update {found['update']:.2f}), peak {found['peak_gb']:.2f} GB, "
+        f"{found['unique_tokens']:.0f} distinct tokens of {found['tokens']:.0f}",
+        flush=True,
+    )
+
+
+def compare(asked: argparse.Namespace, model: str) -> dict[str, Any]:
+    trial = Trial(asked.workload, model, asked.steps, 1, asked.batch, asked.length)
+    rate, native = (
+        apart(matmul_gflops),
+        apart(measure, replace(trial, constrained=asked.constrained)),
+    )
+    floor = native["gflop"] / rate
+    show("native", native)
+    print(f"{'floor':20} {floor:7.2f} s at {rate:.0f} GFLOP/s: {native['seconds'] / floor:.2f}x")
+    figures = {"native": native, "matmul_gflops": rate, "floor_seconds": floor}
+    figures |= {"native_seconds": native["seconds"], "native_peak_gb": native["peak_gb"]}
+    if asked.workload == "cricket" and not asked.constrained:
+        figures["constrained"] = apart(measure, replace(trial, constrained=True))
+        show("native, constrained", figures["constrained"])
+    if asked.trl_steps and not asked.constrained:
+        rows = asked.trl_rows or apart(best_trl_rows, trial, round(native["longest"]))
+        trl = apart(measure, replace(trial, steps=asked.trl_steps, warmup=0, trl_rows=rows))
+        show(f"TRL, micro-batch {rows}", trl)
+        print(f"The native engine is {trl['seconds'] / native['seconds']:.1f} times as fast.")
+        figures |= {"trl": trl, "trl_rows": rows, "trl_seconds": trl["seconds"]}
+    return figures
+
+
+def main() -> None:
+    asked = options()
+    with TemporaryDirectory() as folder:
+        if random := asked.model == "random" or (asked.model == MODEL and not reachable(MODEL)):
+            print(f"Using random weights in the shape of {MODEL}.")
+            apart(write_random_model, Path(folder))
+        figures = compare(asked, folder if random else asked.model)
+    if asked.json:
+        print(json.dumps({"workload": asked.workload, "random_weights": random} | figures))
+
+
+if __name__ == "__main__":
+    main()
