@@ -45,7 +45,7 @@ class MicroBatch:
         head = model.network.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])):
             logits = model.network(**self.inputs, use_cache=False).logits
-        log_prob, entropy = _OfChoices.apply(logits, self, temperature)
+        log_prob, entropy = _OfChoices.apply(logits, self, temperature)  # type: ignore[no-untyped-call]
         return Scores(log_prob, entropy, states[0][self.logit_of_prompt])
 
     def by_member(self, by_choice: Tensor) -> list[list[float]]:

@@ -22,7 +22,8 @@ def checkpoint_as_needed(network: Any, hardware: Callable[[], Hardware]) -> None
 
     def forward(own: Any, share: float, states: Tensor, *args: Any, **kwargs: Any) -> Any:
         over = share * states.shape[:-1].numel() > hardware().micro_batch_tokens
-        if torch.is_grad_enabled() and (over or hardware().checkpointing):
+        repeatable = kwargs.get("cache") is None  # a second pass would write to it again
+        if torch.is_grad_enabled() and repeatable and (over or hardware().checkpointing):
             return checkpoint(partial(own, **kwargs), states, *args, use_reentrant=False)
         return own(states, *args, **kwargs)
 
