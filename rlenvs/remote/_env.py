@@ -1,17 +1,19 @@
 """An episode on a server is a history of requests and answers."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Self
 
 import httpx2
+from pydantic import ValidationError
 
 from rlenvs._actions import Action, Option, Schema
 from rlenvs._chance import derive_seed, episode_seed
-from rlenvs._env import Components, Env, Step, Task
+from rlenvs._env import Components, Env, Policy, Step, Task
 from rlenvs._errors import MachineError, UsageError
 from rlenvs.remote._answers import Answer, score_of
 from rlenvs.remote._dialects import Dialect, dialect_of
@@ -31,6 +33,7 @@ from rlenvs.remote._links import (
 from rlenvs.remote._pool import History, Pool
 from rlenvs.remote._settings import Routes, Settings
 
+_DRAWS = 100
 _SEEDS_REPLAYED = 8
 _SEEDS_COMPARED = 24  # at most, in search of two that differ
 
@@ -113,6 +116,21 @@ class RemoteEnv(Env):
     def fork(self, chance: int | None = None) -> Self:
         """A server cannot be asked for other luck, so `chance` changes nothing."""
         return copy(self)
+
+    def policies(self) -> Mapping[str, Policy]:
+        draw = super().policies()["random"]
+
+        def at_random(env: Env, rng: Random) -> Any:
+            """A server's schema may have limits that a draw does not heed."""
+            for _ in range(_DRAWS):
+                with suppress(ValidationError):
+                    return draw(env, rng)
+            raise UsageError(
+                "No random action fits the action's schema, and the checks need one. In "
+                "env.action.arguments, list the values, or leave out pattern and minLength."
+            )
+
+        return {"random": at_random}
 
     def metrics(self) -> dict[str, float]:
         return dict((self._latest.details or {}).get("metrics", {}))

@@ -34,18 +34,17 @@ History = tuple[Exchange, ...]  # a reset, and then steps
 Send = Callable[[Link, Json, bool], Answer]  # told whether it is the reset
 
 
-class MismatchError(UsageError):
-    def __init__(self, url: str, steps: int, first: Answer, second: Answer) -> None:
-        kind, one, other = next(
-            each for each in zip(Answer._fields, first, second, strict=True) if each[1] != each[2]
-        )
-        super().__init__(
-            f"{url} seems to ignore the seed: the same seed and actions gave another {kind} after "
-            f"{steps} steps.\n  First: {gist(repr(one))}\n  Then:  {gist(repr(other))}\n"
-            "Groups, paired tests and replays need all chance to come from the seed. Check that "
-            "env.reset.seed names the server's field, that env.answer.text leaves out ids and "
-            "times, and that no one else is playing this episode."
-        )
+def _mismatch(url: str, steps: int, first: Answer, second: Answer) -> UsageError:
+    kind, one, other = next(
+        each for each in zip(Answer._fields, first, second, strict=True) if each[1] != each[2]
+    )
+    return UsageError(
+        f"{url} seems to ignore the seed: the same seed and actions gave another {kind} after "
+        f"{steps} steps.\n  First: {gist(repr(one))}\n  Then:  {gist(repr(other))}\n"
+        "Groups, paired tests and replays need all chance to come from the seed. Check that "
+        "env.reset.seed names the server's field, that env.answer.text leaves out ids and "
+        "times, and that no one else is playing this episode."
+    )
 
 
 @dataclass(eq=False)
@@ -92,7 +91,7 @@ class Pool:
         again = self.extend(history[:-1], last.body, send, afresh=True)
         self.release(again)
         if again[-1] != last:
-            raise MismatchError(url, len(history) - 1, last.answer, again[-1].answer)
+            raise _mismatch(url, len(history) - 1, last.answer, again[-1].answer)
 
     def extend(self, history: History, body: Json, send: Send, *, afresh: bool = False) -> History:
         """The history, with one more exchange."""
@@ -111,7 +110,7 @@ class Pool:
                     if failures > retries:
                         raise self._failure(session.url, error, body, failures) from error
                 except BaseException:
-                    session.history = ()  # in doubt
+                    session.close()  # it is in doubt
                     raise
             sleep(min(_LONGEST_PAUSE, self._connection.pause * 2 ** (failures - 1)))
 
@@ -121,7 +120,7 @@ class Pool:
             begin = _shared(session.history, history) if undisturbed else 0
             for at, past in list(enumerate(history))[begin:]:
                 if (answer := send(link, past.body, at == 0)) != past.answer:
-                    raise MismatchError(link.url, at, past.answer, answer)
+                    raise _mismatch(link.url, at, past.answer, answer)
             answer = send(link, body, not history)
         if not history:
             self._check_opening(link.url, body, answer)
@@ -136,7 +135,7 @@ class Pool:
             if len(self._openings) > 1024:
                 del self._openings[next(iter(self._openings))]
         if first != answer:
-            raise MismatchError(url, 0, first, answer)
+            raise _mismatch(url, 0, first, answer)
 
     @contextmanager
     def _lease(self, history: History, avoiding: _Session | None) -> Iterator[_Session]:
