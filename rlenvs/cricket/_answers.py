@@ -75,7 +75,7 @@ class Answers:
 
     def _read(self, data: bytes) -> None:
         known: dict[str, Answer] = {}
-        lines = data.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+        lines = data.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
         for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
@@ -98,7 +98,8 @@ class Answers:
 def _is_cut_short(line: bytes, error: ValidationError) -> bool:
     """Only the start of one of our own lines may be written over."""
     opening = f'{{"format":{_FORMAT},"model":'.encode()
-    return error.errors()[0]["type"] == "json_invalid" and opening.startswith(line[: len(opening)])
+    unfinished = "EOF while parsing" in error.errors()[0]["msg"] and not line.endswith(b"\n")
+    return unfinished and opening.startswith(line[: len(opening)])
 
 
 @cache

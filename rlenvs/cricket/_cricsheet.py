@@ -1,6 +1,7 @@
 """One match in Cricsheet's JSON format (https://cricsheet.org/format/json/), read ball by ball."""
 
 import json
+from datetime import date
 from typing import Annotated, NamedTuple, NotRequired
 
 import numpy as np
@@ -91,7 +92,7 @@ class _Kind(TypedDict):
 class _Info(TypedDict):
     outcome: _Outcome
     gender: NotRequired[str]
-    dates: NotRequired[list[str]]
+    dates: NotRequired[list[date]]
     toss: NotRequired[_Toss]
     players: NotRequired[dict[str, list[str]]]
     registry: NotRequired[_Registry]
@@ -133,7 +134,7 @@ class Person(NamedTuple):
 class Match(NamedTuple):
     """A full-length T20, without any super over."""
 
-    date: str
+    date: date
     gender: str
     first_innings: int
     chase_won: bool | None  # None for a tie
@@ -208,7 +209,7 @@ def _played(info: _Info, first: _Innings, chase: _Innings) -> Match:
         raise ValueError("more runs or players than a T20 can have")
     keys, positions = info.get("registry", {}).get("people", {}), first_order | chase_order
     return Match(
-        date=min(info.get("dates", ()), default=""),
+        date=min(info.get("dates", ()), default=date.min),
         gender=info.get("gender", ""),
         first_innings=total,
         chase_won=None if tied else outcome["winner"] == chase["team"],

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from datetime import date
 from statistics import fmean
 
 import numpy as np
@@ -24,7 +25,7 @@ def real_teams(matches: Sequence[Match], expected: Floats) -> tuple[Team, ...]:
     """`expected` has the league's odds by `Ball`, for each delivery of these matches in turn."""
     careers = _Careers(matches, expected)
     mixed = len({match.gender for match in matches}) > 1
-    squads: dict[str, dict[str, tuple[str, Person]]] = defaultdict(dict)
+    squads: dict[str, dict[str, tuple[date, Person]]] = defaultdict(dict)
     for match in sorted(matches, key=lambda match: match.date):
         for person in match.people:
             team = f"{person.team} Women" if mixed and match.gender == "female" else person.team
@@ -34,10 +35,7 @@ def real_teams(matches: Sequence[Match], expected: Floats) -> tuple[Team, ...]:
     for name, squad in sorted(squads.items()):
         # The latest to play; of the 12 or 13 that a side may name, those with more matches.
         ranked = sorted(
-            (
-                (date, careers.matches[each.key], each.key, each.name)
-                for date, each in squad.values()
-            ),
+            ((day, careers.matches[each.key], each.key, each.name) for day, each in squad.values()),
             reverse=True,
         )
         if len(ranked) >= 11:

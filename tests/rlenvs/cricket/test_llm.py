@@ -132,12 +132,13 @@ def test_two_writers_agree_and_a_line_cut_short_is_written_over(answers):
     one.add(answer("a", "first"))
     assert other.add(answer("a", "second")).reply == "first"
     line = answers.read_bytes()
-    for kept in (line + line[:30], line + line[:3], line.strip(), line.replace(b"\n", b"\r\n")):
+    for kept in (line + line[:30], line + line[:3], line.strip(), line.replace(b"\n", b"\r") * 2):
         answers.write_bytes(kept)
         Answers(answers).add(answer("b", "\u2028\n"))
         assert list(Answers(answers).known()) == ["a", "b"]
     for kept, message in (
         (line[:30] + b"\n" + line, "line 1, is not a recorded answer"),
+        (line.strip() + line.strip(), "line 1, is not a recorded answer"),
         (b"My notes", "line 1, is not a recorded answer"),
         (line.replace(b'"format":1', b'"format":2'), "later release"),
     ):

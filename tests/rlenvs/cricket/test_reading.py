@@ -171,6 +171,7 @@ WHOLE = json.dumps(match()).encode()
         ({"2.json": []}, "/2.json is damaged: not a Cricsheet match"),
         ({"2.json": WHOLE.replace(b'"total": 1', b'"total": -1')}, "deliveries.0.runs.total"),
         ({"2.json": WHOLE.replace(b'"total": 1', b'"total": 0')}, "more runs than its total"),
+        ({"2.json": match(dates=["01/02/2030"])}, "info.dates.0"),
         ({"2.json": match(outcome={"winner": "Nobody"})}, "Nobody, did not bat"),
         ({f"{n}.json": b"" for n in range(7)}, "4.json is damaged.* So are 2 more"),
     ],
