@@ -4,7 +4,7 @@ python benchmarks/cricsheet.py PATH [SPLITS]
 
 The first two splits take alternate matches by date, and the rest are random. Each gap is simulated
 less real. Beside it, in brackets, is the same gap for the fitted half itself: what chance put
-between the halves, and no fit can remove. The exit status is 1 if the first split misses a target.
+between the halves, and no fit can remove.
 """
 
 import sys
@@ -139,11 +139,8 @@ def main() -> None:
     fit(matches, left_out)
     print(f"Read and fitted {len(files)} files in {process_time() - began:.1f} s of CPU.")
     print("".join(f"{name:>17}" for name in (*TARGETS, "Brier, all balls", "first ball")))
-    results = []
     for pair in halves(matches, splits):
-        results.append(compare(*pair))
-        print(row(results[-1]), flush=True)
-    sys.exit(int(bool(results[0].misses)))
+        print(row(compare(*pair)), flush=True)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,11 @@ class LanguageModel:
 
         while True:
             try:
-                text, finished = endpoint.ask(messages, max_tokens=settings.max_tokens)
+                text, finished = endpoint.ask(
+                    messages,
+                    max_tokens=settings.max_tokens,
+                    temperature=1.0 if len(illegal) > 1 else 0.0,  # or it might never differ
+                )
             except EndpointError as error:
                 raise failure(str(error)) from None
             call = parse(text, [tool], [Option(tool)])
@@ -149,10 +153,9 @@ class LanguageModel:
             if len(illegal) > settings.retries:
                 advice = "" if finished else " It was cut off: raise env.llm.max_tokens."
                 raise failure(f"{settings.model} said {text[:200]!r}, but {call.reason}.{advice}")
-            messages += [
-                {"role": "assistant", "content": text or "(nothing)"},
-                {"role": "user", "content": f"Your reply was rejected: {call.reason}.\n{question}"},
-            ]
+            # The rejected reply is not shown, since a small model would say it again.
+            again = f"Your reply was rejected: {call.reason}. The form is {render(_EXAMPLES[tool])}"
+            messages[-1] = {"role": "user", "content": f"{question}\n{again}"}
 
     def _endpoint(self) -> Endpoint:
         """One for each thread, so that retries can be told apart; episodes share it in turn."""

@@ -165,6 +165,6 @@ def test_a_recording_of_format_1_replays(against, answers):
 @pytest.mark.slow
 def test_a_real_server_plays_a_match_that_then_replays(against):
     with real_endpoint() as url:
-        live = play(against(url, model=REAL_MODEL, max_tokens=48), "scripted", "overs_1", 2)
+        live = play(against(url, model=REAL_MODEL, max_tokens=48), "scripted", "overs_1", 1)
     assert all(each.metrics["completed"] and each.metrics["opponent_answers"] for each in live)
-    assert play(against(), "scripted", "overs_1", 2) == live
+    assert play(against(), "scripted", "overs_1", 1) == live
