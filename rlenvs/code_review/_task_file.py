@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
+from unicodedata import normalize
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -86,6 +87,8 @@ def read_tasks(path: Path) -> list[OwnTask]:
         except ValueError as error:
             faults.append((line, _describe(error)))
     refuse_any(path, faults)
+    if not tasks:
+        raise UsageError(f"{path} holds no tasks.")
     return list(tasks.values())
 
 
@@ -167,7 +170,7 @@ def divided(path: Path, tasks: Sequence[OwnTask]) -> dict[Split, list[Family]]:
 
 
 def _place(family: Family) -> float:
-    return uniform("code_review", family[0].name)
+    return uniform("code_review", normalize("NFC", family[0].name))
 
 
 def _drawn(place: float) -> Split:

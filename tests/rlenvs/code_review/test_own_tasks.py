@@ -143,6 +143,14 @@ def test_copies_of_a_problem_stay_together(write):
         assert {numbers.count(each) for each in numbers} == {3}
 
 
+def test_how_an_accent_is_encoded_moves_no_task(write):
+    one, other = (
+        names_by_split(write([adder(n, name=f"{n} caf{letter}") for n in range(20)]))["test"]
+        for letter in ("\u00e9", "e\u0301")
+    )
+    assert {name.split()[0] for name in one} == {name.split()[0] for name in other}
+
+
 def test_any_three_problems_fill_the_splits(write):
     for first in range(20):
         splits = names_by_split(write([adder(first + each) for each in range(3)]))
