@@ -61,6 +61,7 @@ def read_runs(root: Path) -> Found:
             planned[folders.get(number, file.parent / str(number))] = job
             swept += [key_of(each) for each in job if each not in plan.jobs[0]]
     found = {file.parent for name in ("summary.json", "launch.json") for file in root.rglob(name)}
+    found -= {file.parent for file in root.rglob("export.json")}  # each has its run's summary
     runs: dict[tuple[str, int], Run] = {}
     for path in sorted(found | planned.keys(), key=_in_number_order):
         name, overrides = _name(path, root), " ".join(planned.get(path, ()))
@@ -108,14 +109,15 @@ def _finished(folder: RunFolder, name: str, summary: Summary) -> Run:
     final, periodic = by_policy(episodes), by_policy(episodes, "periodic").get("trained", [])
     periodic = [each for each in periodic if not each.lost]  # or seeds could not be pooled
     played = [(each.level, each.seed, each.scenario) for each in final[next(iter(summary.scores))]]
-    # A setting that a later release adds is null unless it is used.
-    env = {key: value for key, value in config["env"].items() if value is not None}
+    settings = {key: value for key, value in decisive(config).items() if key != "seed"}
+    # A null setting is as good as one that an earlier release did not have.
+    env = {k: value for k, value in settings.items() if k.startswith("env.") and value is not None}
     rules = [env, config["wrappers"]["parse"], config["wrappers"]["limit"]]
     return Run(
         name,
         folder.launch(),
         summary,
-        {key: value for key, value in decisive(config).items() if key != "seed"},
+        settings,
         _key([rules, played]),
         {policy: independent_scores(each) for policy, each in final.items()},
         {int(step): independent_scores(each) for step, each in split_by(periodic, "step").items()},

@@ -170,7 +170,8 @@ def _columns(variants: Sequence[Run], swept: Sequence[str]) -> list[str]:
         return _telling_settings(variants, swept)
     local = [run for run in variants if not run.is_endpoint]
     keys = ["model.name", "policy", "decoding"]
-    keys += [key for runs in (local, endpoints) if runs for key in _telling_settings(runs, swept)]
+    namesakes = [each for each in _grouped(endpoints, lambda run: run.summary.model) if each[1:]]
+    keys += [key for runs in (local, *namesakes) if runs for key in _telling_settings(runs, swept)]
     return [key for key in dict.fromkeys(keys) if key not in ("model", "api.model")]
 
 

@@ -28,7 +28,7 @@ _DECODING = {
 
 
 def model_card(run: Trained, manifest: Manifest, plots: Mapping[str, str]) -> str:
-    summary = run.summary
+    summary, thinking = run.summary, bool(run.config["model"]["thinking"])
     typed = [each for each in run.launch.overrides if not key_of(each).startswith("hydra")]
     stages = [[e.name, e.algo, str(e.steps), ", ".join(e.levels)] for e in summary.stages]
     blocks = [
@@ -41,6 +41,7 @@ def model_card(run: Trained, manifest: Manifest, plots: Mapping[str, str]) -> st
         "## Use",
         fenced(_loading(run, manifest), "python"),
         manifest.check.sentence(),
+        f"Prompts were made by the chat template, with `enable_thinking={thinking}`. "
         "The first held-out episode had this system prompt:",
         fenced(by_policy(run.episodes)["trained"][0].system_prompt),
         "## Training",

@@ -104,7 +104,7 @@ def test_a_failure_scores_nothing_and_a_resume_asks_only_for_the_rest(launch, tm
 def test_endpoints_stand_in_one_table_with_a_local_model(launch, tmp_path):
     with stub_endpoint(lambda body: by_seed(body) if body["model"] == "big" else "Hm") as stub:
         launch(*api(stub.url), folder="runs/1")
-        launch(*api(stub.url, "<b>small:7b"), folder="runs/2")
+        launch(*api(f"{stub.url}/", "<b>small:7b"), folder="runs/2")
     launch(*GAME, "model=tiny", "gpu_tier=cpu", folder="runs/0")
     launch(*GAME, "policy=scripted", folder="runs/3")
     done = launch("mode=report", f"runs={tmp_path / 'runs'}", "baseline=big")
@@ -115,12 +115,22 @@ def test_endpoints_stand_in_one_table_with_a_local_model(launch, tmp_path):
         ("big", "api", "free"),
         ("<b>small:7b", "api", "free"),
     ]
+    assert "api.url" not in rows[0]
     assert "smollm2" not in str(rows).lower()
     assert rows[1]["verdict"] == "baseline"
     mean = summary_of(tmp_path / "runs/1")["scores"]["api"]["mean"]
     assert float(rows[1]["score"]) == pytest.approx(mean)
     assert "small:7b is an endpoint, so its decoding is free: 0% of its replies" in done.out
     assert "For equal terms, use decoding=free" in done.out
+
+
+@pytest.mark.slow
+def test_one_model_at_two_temperatures_has_two_rows(launch, tmp_path):
+    with stub_endpoint("Hm") as stub:
+        for heat in (0, 1):
+            launch(*api(stub.url), f"eval.temperature={heat}", folder=f"runs/{heat}")
+    launch("mode=report", f"runs={tmp_path / 'runs'}")
+    assert [row["eval.temperature"] for row in table_of(tmp_path / "runs")[:2]] == ["0", "1"]
 
 
 @pytest.mark.parametrize(

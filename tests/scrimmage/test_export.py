@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from algos import _tiny
+from scrimmage._ablation.runs import read_runs
 from tests.hubs import stub_hub
 from tests.runs import LEAST, WEIGHTS, read_lines, run_main, summary_of
 
@@ -198,6 +199,12 @@ def test_the_card_holds_the_results_and_keeps_text_as_text(export, run):
         low, high = score["ci95"]
         assert f"| {name} | 2 | {score['mean']:.3f} [{low:.3f}, {high:.3f}] |" in body
     assert "Decoding was constrained" in body
+
+
+def test_an_export_is_not_taken_for_a_run(export, run):
+    export(run)
+    found = read_runs(run.parent)
+    assert ([each.name for each in found.runs], found.left_out) == (["trained"], [])
 
 
 def test_a_failed_push_loses_nothing_and_the_next_is_private(export, run, hub):
