@@ -59,6 +59,7 @@ class TrlTrainer:
         how = (decoding.temperature, engine._settings, steps, course.seed, reply, row, folder)
         self._plan, self._model, self._source = Plan(algorithm, rollout, *how), model, source
         self._gatherer, self._decoding = Gatherer(algorithm, course, rollout), decoding
+        self._reference = model.snapshot() if algorithm.loss.needs_reference else None
         self._steps_before, self.steps_done = steps_before, 0
         self._saves = {0, steps} | {each for each in range(steps) if saves_at(steps_before + each)}
 
@@ -72,6 +73,10 @@ class TrlTrainer:
         resume = self._plan.folder / f"checkpoint-{self.steps_done * self._plan.updates}"
         if self.steps_done and not resume.exists():
             raise UsageError(f"{resume} is missing. Restore it, or choose another hydra.run.dir.")
+        if self._reference:
+            # TRL takes its reference from the weights that it is given, and then loads its
+            # checkpoint, which under DeepSpeed holds only those that are trained.
+            self._model.restore(self._reference)
         share = (self._plan, self._source, self._saves, str(resume) if self.steps_done else None)
         self._after_step = after_step
         process = _crew.hire(_Process, self._model, *share)
@@ -96,10 +101,10 @@ class TrlTrainer:
 
     def state_dict(self) -> dict[str, Any]:
         own = {"steps_done": self.steps_done, "weights": self._model.trainable()}
-        return own | self._gatherer.state_dict()
+        return own | {"reference": self._reference} | self._gatherer.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps_done = state["steps_done"]
+        self.steps_done, self._reference = state["steps_done"], state["reference"]
         self._model.restore(state["weights"])
         self._gatherer.load_state_dict(state)
 
