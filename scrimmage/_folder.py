@@ -25,7 +25,8 @@ _FREE_TO_CHANGE = (  # none changes the result
     *("audit", "baseline", "logger", "train.save_every", "gpu_tier.checkpointing"),
     *("gpu_tier.cache_tokens", "gpu_tier.micro_batch_tokens", "gpu_tier.memory_gb"),
     *("api.key_variable", "api.retries", "api.timeout", "api.workers"),
-    *("env.connection.", "serve."),
+    *("env.llm.key_variable", "env.llm.retries", "env.llm.timeout", "env.llm.workers"),
+    *("env.connection.", "env.workers", "serve."),
 )
 _ELSEWHERE = "Choose another hydra.run.dir"
 
