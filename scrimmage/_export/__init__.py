@@ -95,8 +95,19 @@ def _already_there(folder: Path, source: str, dtype: Dtype | None) -> bool:
     else:
         require_format(folder, found.format, FORMAT)
         if (found.source, found.dtype) == (source, dtype):
+            _require_whole(folder, found.sizes)
             return True
     raise UsageError(f"{folder} holds something else. Choose another export.to, or remove it.")
+
+
+def _require_whole(folder: Path, sizes: Mapping[str, int]) -> None:
+    """Pushing a folder that has lost its weights would remove them from the Hub too."""
+    for name, size in sizes.items():
+        path = folder / name
+        if not path.is_file() or (path.suffix == ".safetensors" and path.stat().st_size != size):
+            raise UsageError(
+                f"{path} is missing or damaged. Choose another export.to, or remove the folder."
+            )
 
 
 def _write(run: Trained, folder: Path, source: str, dtype: Dtype | None) -> None:
@@ -104,12 +115,18 @@ def _write(run: Trained, folder: Path, source: str, dtype: Dtype | None) -> None
     from scrimmage._export.weights import write_weights  # it loads torch
 
     folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make {folder}: {error}. Choose another export.to.") from error
     with TemporaryDirectory(".partial", f"{folder.name}.", folder.parent) as scratch:
         draft = Path(scratch, folder.name)
         (draft / "plots").mkdir(parents=True)
         check = write_weights(run, draft, dtype)
-        manifest = Manifest(source=source, dtype=dtype, check=check)
+        files = {each.name: each for each in sorted(draft.iterdir()) if each.is_file()}
+        files.pop("README.md", None)  # PEFT's, which the card replaces
+        sizes = {name: each.stat().st_size for name, each in files.items()}
+        manifest = Manifest(source=source, dtype=dtype, check=check, sizes=sizes)
         plots = {}
         for number, (caption, svg) in enumerate(figures(run.summary, run.episodes, run.rows, {})):
             plots[caption] = f"plots/{number + 1}.svg"

@@ -65,3 +65,4 @@ class Manifest(BaseModel):
     source: str  # a digest of the run's summary and weights
     dtype: Dtype | None  # None for an adapter
     check: Check
+    sizes: dict[str, int] = {}  # of the model's and the tokenizer's files, in bytes

@@ -235,6 +235,16 @@ def test_a_public_repository_must_be_asked_for(export, run, hub):
 
 
 @pytest.mark.slow
+def test_an_export_that_has_lost_its_weights_is_not_pushed(export, run, hub):
+    export(run, "export.push=me/agent")
+    weights, pushed = run / "export" / WEIGHTS, dict(hub.files["me/agent"])
+    for spoil in (lambda: weights.write_bytes(weights.read_bytes()[:100]), weights.unlink):
+        spoil()
+        assert f"{weights} is missing or damaged" in export(run, "export.push=me/agent").err
+        assert hub.files["me/agent"] == pushed
+
+
+@pytest.mark.slow
 def test_nothing_is_overwritten_or_left_half_written(export, run, tmp_path):
     before = files_in(run)
     assert "holds something else" in export(run, f"export.to={run / 'adapter'}").err
@@ -249,6 +259,7 @@ def test_nothing_is_overwritten_or_left_half_written(export, run, tmp_path):
     [
         ({}, ["export.run=null"], "needs a finished run"),
         ({}, ["export.run=nowhere"], "no summary.json"),
+        ({}, [f"export.to={__file__}/here"], "Choose another export.to"),
         ({}, ["export.push=a/b/c"], "takes a repository"),
         ({}, ["export.dtype=float16"], "export.merge=true"),
         ({}, ["mode=train"], "read only by mode=export"),
