@@ -45,6 +45,11 @@ def settle_api(config: dict[str, Any], typed: Sequence[str]) -> Api | None:
             "policy=api needs the endpoint's URL and its name for the model, "
             "as in api.url=http://127.0.0.1:8000/v1 api.model=NAME."
         )
+    if node.keys() & {"key", "api_key", "token"}:
+        raise UsageError(
+            "A key is never a setting. Put it in the environment variable that api.key_variable "
+            "names, which is OPENAI_API_KEY by default."
+        )
     if "decoding=constrained" in typed:
         raise UsageError("An endpoint cannot be constrained. Drop decoding=constrained.")
     if config["model"]["adapter"]:

@@ -139,6 +139,7 @@ def test_one_model_at_two_temperatures_has_two_rows(launch, tmp_path):
         (["api.url=null"], "needs the endpoint's URL"),
         (["api.model=null"], "needs the endpoint's URL"),
         (["api.url=nowhere"], "should begin with http"),
+        (["+api.key=sk-proj-4a7B"], "never a setting"),
         (["api.workers=0"], "api.workers=0"),
         (["decoding=constrained"], "cannot be constrained"),
         (["mode=train"], "can only be scored"),
