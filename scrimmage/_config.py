@@ -52,6 +52,9 @@ def build_job(config: DictConfig, launch: Launch) -> Job:
         settings = Settings(**{key: each for key, each in resolved.items() if key not in _OBJECTS})
     if settings.runs:
         raise UsageError("runs is read only by mode=report.")
+    teaches = settings.mode in ("train", "demos", "serve")
+    if env._test_only and (teaches or settings.eval.split != "test"):
+        raise UsageError(env._test_only)
     arena = arena_from(resolved)
     env = arena.start(Task(settings.level, 0)).env
     arena.composer.check(env)
