@@ -34,6 +34,11 @@ class EndpointError(MachineError):
     """No answer came. It must never be played as a reply."""
 
 
+def names_a_variable(text: str) -> bool:
+    """One that is not set must be in capitals, as keys are not."""
+    return text in os.environ or (text.isidentifier() and text.isupper())
+
+
 class Answer(NamedTuple):
     text: str
     finished: bool  # False if the token limit cut it off
@@ -65,6 +70,11 @@ class Endpoint:
     extra: dict[str, Any] = field(default_factory=dict)  # for each request; None drops a field
 
     def __post_init__(self) -> None:
+        if not names_a_variable(self.key_variable):
+            raise UsageError(
+                "key_variable takes the name of an environment variable, as in OPENAI_API_KEY, "
+                "not the key itself."
+            )
         try:
             url = HttpUrl(self.url)
         except ValidationError:

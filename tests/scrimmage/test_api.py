@@ -139,6 +139,7 @@ def test_one_model_at_two_temperatures_has_two_rows(launch, tmp_path):
         (["api.url=null"], "needs the endpoint's URL"),
         (["api.model=null"], "needs the endpoint's URL"),
         (["api.url=nowhere"], "should begin with http"),
+        (["api.key_variable=gsk_4a7B"], "not the key itself"),
         (["+api.key=sk-proj-4a7B"], "never a setting"),
         (["api.workers=0"], "api.workers=0"),
         (["decoding=constrained"], "cannot be constrained"),
@@ -157,6 +158,15 @@ def test_the_config_and_the_client_have_the_same_defaults():
     node = OmegaConf.load(LAUNCH.parent / "conf/config.yaml").api
     names = ("key_variable", "timeout", "retries")
     assert [node[name] for name in names] == [getattr(Endpoint, name) for name in names]
+
+
+@pytest.mark.parametrize("setting", ["key_variable", "token_variable"])
+@pytest.mark.parametrize(("typed", "kept"), [("sk-4a7B", "***"), ("MY_KEY", "MY_KEY")])
+def test_a_key_in_place_of_its_variables_name_is_hidden(setting, typed, kept):
+    assert hidden([{setting: typed}, f"a.{setting}={typed}"]) == [
+        {setting: kept},
+        f"a.{setting}={kept}",
+    ]
 
 
 def test_a_password_in_a_url_is_hidden():
