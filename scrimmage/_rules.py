@@ -39,16 +39,19 @@ def _fingerprint(game: Game) -> str:
     return sha256(ascii([game.dialogue.messages()[0], turns]).encode()).hexdigest()
 
 
-def _fingerprints(arena: Arena, level: str) -> list[str]:
-    tasks = tasks_of(level, "validation", _REPLAYED)
+def _fingerprints(arena: Arena, level: str, order: int = 1) -> list[str]:
+    """Played backwards, episodes that share a generator or other state come out differently."""
+    tasks = tasks_of(level, "validation", _REPLAYED)[::order]
     policies = arena.start(tasks[0]).env.policies()
-    return [_fingerprint(game) for name in policies for game in _played(arena, tasks, name)]
+    return [_fingerprint(g) for name in policies for g in _played(arena, tasks, name)[::order]]
 
 
 def same_seed(arena: Arena, level: str, config: dict[str, Any]) -> Check:
     here = _fingerprints(arena, level)
-    if here != _fingerprints(arena, level):
-        return Check(False, "A seed gave two episodes. Draw all chance from the task's seed.")
+    if here != _fingerprints(arena, level, order=-1):
+        return Check(
+            False, "A seed gave two episodes. Draw from Random(task.seed), and share no state."
+        )
     if remote := sys.modules.get("rlenvs.remote._env"):
         remote.disconnect()  # its server may have room for only one session
     hashing = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"

@@ -134,9 +134,8 @@ def _warnings(
             and standing(change) == "worse"
         ),
         "Nearly all groups had equal rewards, so there was little to learn from. Raise "
-        "rollout.group_size or train.temperature, or use decoding=constrained.": (
-            recent("uniform_groups") > 0.9
-        ),
+        "rollout.group_size or train.temperature, add warmup=sft or, if the environment declares "
+        "actions, use decoding=constrained.": recent("uniform_groups") > 0.9,
         "Entropy collapsed: the policy has stopped exploring. Lower algo.learning_rate, or raise "
         "algo.loss.entropy_weight (for free text, with algo.loss.entropy_over=all).": recent(
             "entropy", 1.0

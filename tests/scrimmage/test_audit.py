@@ -102,6 +102,15 @@ class Unseeded(Plain):
         return random
 
 
+class SeedsTheSharedGenerator(Plain):
+    def chance(self, task):
+        random.seed(task.seed)
+        return random
+
+    def pay(self):
+        return super().pay() * random.random()
+
+
 class Hashed(Plain):
     def chance(self, task):
         return Random(hash(str(task.seed)))
@@ -248,6 +257,7 @@ def test_an_exploit_that_pays_is_named(audit, name, knock, exploit):
     ("name", "check"),
     [
         ("Unseeded", "same_seed"),
+        ("SeedsTheSharedGenerator", "same_seed"),
         ("Hashed", "same_seed"),
         ("IgnoresSeed", "disjoint_seeds"),
         ("SameInEverySplit", "disjoint_seeds"),

@@ -23,6 +23,8 @@ SECRET = "the-butler"
 
 
 class Mystery(Signs):
+    components = (SECRET,)
+
     def step(self, action):
         if action.letter == "b":
             raise UsageError(SECRET)
