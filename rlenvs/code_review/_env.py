@@ -55,6 +55,12 @@ class CodeReview(Env):
         self._own = None if tasks is None else own_tasks(tasks, sandbox, workers)
         if self._own:
             self.levels, self.digest = tuple(OWN_LEVELS), self._own.digest
+            if "train" not in self._own.splits:
+                self._test_only = (
+                    f"{tasks} has only test problems, so it is for mode=play, and for mode=eval "
+                    "on the test split. Training needs three different problems, and not all "
+                    "marked 'test'."
+                )
 
     def reset(self, task: Task) -> str:
         require_known("level", task.level, self.levels)

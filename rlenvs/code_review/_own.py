@@ -1,6 +1,6 @@
 """The user's own tasks as problems. Each is run once first, to see that it can be scored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,7 +13,7 @@ from rlenvs._env import Task
 from rlenvs._errors import UsageError
 from rlenvs.code_review import _tools as tools
 from rlenvs.code_review._author import AUTHORS, Author, confidence
-from rlenvs.code_review._checks import Case, lint, run_tests, same
+from rlenvs.code_review._checks import Case, Failure, lint, run_tests, same
 from rlenvs.code_review._problems import SHOWN_TESTS, Bug, Problem, caught
 from rlenvs.code_review._sandbox import Raised, Returned, Sandbox
 from rlenvs.code_review._source import Change, changed_parts, line_edit, with_function
@@ -22,14 +22,14 @@ from rlenvs.code_review._task_file import OwnTask, divided, read_tasks, refuse_a
 
 @dataclass(frozen=True)
 class OwnTasks:
-    # Families of problems by name, with every test still hidden.
+    # Families of problems by name, with every test still hidden. All three splits, or only test.
     splits: Mapping[Split, list[tuple[str, list[Problem]]]]
     all_fixed: bool
     digest: str
 
     def draw(self, task: Task) -> tuple[Problem, Author, str]:
         """Held-out seeds count up, so every family is met before any is met again."""
-        families = self.splits[task.split]
+        families = self.splits.get(task.split, self.splits["test"])
         lap, place = divmod(task.seed // 3, len(families))
         name, problems = families[place]
         rng = Random(derive_seed("code_review", "own", task.seed))
@@ -75,13 +75,36 @@ def _tried(task: OwnTask, sandbox: Sandbox) -> Problem | str:
         if wrong := run_tests(sandbox, bug.fix, task.function, cases):
             said = wrong[0].describe(task.function) + _advice(wrong[0].outcome)
             return f"the fix fails a test: {said}"
-    failures = run_tests(sandbox, task.code, task.function, cases)
+    failures = _failures(task, cases, sandbox)
     if not caught(failures):
         return "the code passes its tests, so a fix could not be told from none. Add one that fails"
-    match failures[0].outcome:
-        case Raised("ModuleNotFoundError", message) as outcome if not task.fix:
-            return f"{message}{_advice(outcome)}"
+    if not task.fix and len(failures) == len(cases) and (fault := _never_ran(task, failures)):
+        return fault
     return Problem(task.function, task.specification, task.code, (), cases, failures, bug)
+
+
+def _failures(task: OwnTask, cases: Sequence[Case], sandbox: Sandbox) -> tuple[Failure, ...]:
+    """A call that ends its run takes others with it, and they would then seem to need mending."""
+    failures: list[Failure] = []
+    for each in run_tests(sandbox, task.code, task.function, cases):
+        match each.outcome:
+            case Raised("NoResult" | "TooMuchOutput"):
+                failures += run_tests(sandbox, task.code, task.function, [each.case])
+            case _:
+                failures.append(each)
+    return tuple(failures)
+
+
+def _never_ran(task: OwnTask, failures: Sequence[Failure]) -> str | None:
+    """A fault of the task that would pass for its bug, and that no reviewer could mend."""
+    for each in failures:
+        match each.outcome:
+            case Raised("ModuleNotFoundError", message):
+                return f"{message}{_advice(each.outcome)}"
+            case Raised("TypeError", _, None):  # on no line: in the call, or in its result
+                said = each.describe(task.function) + _advice(each.outcome)
+                return f"{said}. If that is the bug, give the task a 'fix'"
+    return None
 
 
 def _advice(outcome: object) -> str:
@@ -90,6 +113,8 @@ def _advice(outcome: object) -> str:
             return ". Raise the task's 'seconds', or drop the test"
         case Raised("ModuleNotFoundError"):
             return ". Only the standard library can be imported"
+        case Raised("TypeError", message, None) if "argument" in message:
+            return ". A test lists its arguments, so a list that is the only one is [[1, 2]]"
         case Returned(float()):
             return ". If that is close enough, raise the task's 'tolerance'"
     return ""
@@ -112,7 +137,7 @@ def _with_tests_shown(problem: Problem, rng: Random) -> Problem:
     kept = rng.choice(failing)
     shuffled = sorted(rng.sample(cases, len(cases)), key=lambda case: case in failing)
     contrast = next((case for case in shuffled if _differ(case, kept)), None)
-    free = [case for case in shuffled if case is not kept and case is not contrast]
+    free = [case for case in shuffled if case not in (kept, contrast)]
     chosen = [*free[-1:], *free[:-1]][: min(SHOWN_TESTS, len(cases) // 2)]
     shown = tuple(case for case in cases if case in chosen)
     return replace(problem, shown=shown, hidden=tuple(e for e in cases if e not in shown))

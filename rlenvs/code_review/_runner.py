@@ -11,7 +11,8 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from types import ModuleType
 from typing import Any
 
@@ -132,7 +133,7 @@ def _attempt(run: Callable[..., str], *arguments: object) -> str:
 
 
 def _listed(value: object) -> list[object]:
-    if isinstance(value, Iterator | range):
+    if isinstance(value, Iterator | range | deque | KeysView | ValuesView | ItemsView):
         return list(value)
     raise TypeError(f"the result holds a {type(value).__name__}, which is not plain data")
 

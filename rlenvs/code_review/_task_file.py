@@ -156,6 +156,9 @@ def divided(path: Path, tasks: Sequence[OwnTask]) -> dict[Split, list[Family]]:
     """By a hash of the name, so that a task keeps its split as the file grows or is sorted."""
     splits: dict[Split, list[Family]] = {"test": [], "validation": [], "train": []}
     families = sorted(_families(tasks), key=_place)
+    marks = {task.split for task in tasks}
+    if marks == {"test"} or (marks <= {"test", None} and len(families) < len(splits)):
+        return {"test": families}  # to be evaluated or played, and no more
     for family in families:
         marked = {task.split: task for task in family if task.split}
         if len(marked) > 1:
@@ -188,8 +191,8 @@ def _spare(path: Path, splits: dict[Split, list[Family]], needy: Split, count: i
             families.remove(free[0])
             return free[0]
     raise UsageError(
-        f"{path} has {count} different problems, and none is left for the {needy} split. Training, "
-        "validation and test each need one: add tasks, or change their 'split'."
+        f"{path} has no problem left for the {needy} split, of {count} in all. To train, each "
+        "split needs one: add tasks, or change their 'split'. Only to evaluate, mark all 'test'."
     )
 
 

@@ -81,6 +81,21 @@ def test_an_endless_loop_is_reported_as_a_failed_test(review):
     assert "but raised OutOfTime" in review(ROWS["count_ones"]).step(tools.RunTests()).observation
 
 
+@pytest.mark.parametrize("ending", ["while True: print('x' * 1000)", "__import__('os')._exit(0)"])
+def test_a_call_that_ends_its_run_does_not_lower_the_baseline(review, ending):
+    code = "def add(x):\n    if x == 0:\n        {}\n    return x + 7"
+    env = review(adder(7, code=code.format(ending), tests=[[[x], x + 7] for x in range(8)]))
+    assert [each.case.arguments for each in env._problem.failures] == [[0]]
+    assert [repair(env, code.format(each)) for each in ("return None", "pass")] == [0, 1]
+
+
+def test_a_deque_and_a_dicts_views_are_lists(review):
+    code = "from collections import deque\ndef add(x):\n    d = {{x: x {} 1}}\n"
+    code += "    return deque([d.keys(), d.values(), d.items()])"
+    tests = [[[x], [[x], [x + 1], [[x, x + 1]]]] for x in range(4)]
+    assert repair(review(adder(7, code=code.format("-"), tests=tests)), code.format("+")) == 1
+
+
 def test_the_tolerance_is_the_tasks_own(review):
     with pytest.raises(UsageError, match=r"should give 0\.816 but gave 0\.8164.*'tolerance'"):
         review(ROWS["spread"] | {"tolerance": None})
@@ -193,6 +208,8 @@ def test_a_file_as_windows_saves_it(write):
         ({"code": "add = 3"}, "defines no function"),
         ({"code": "def add(x): return x + 9"}, "passes its tests"),
         ({"code": "import numpy\ndef add(x): pass"}, "Only the standard library"),
+        ({"tests": [[[1, 2], 3], [[4], 4]]}, r"add\(1, 2\) should give 3.*is \[\[1, 2\]\]"),
+        ({"code": "def add(x): return {x}"}, "holds a set.*give the task a 'fix'"),
         ({"fix": "def add(x): return 9"}, r"fix fails a test: add\(1\) should give 10"),
         ({"fix": f"def add(x): return x + 9  # {'x' * 2000}"}, "over 2000 characters"),
         ({"code": adder(1)["code"]}, "same problem as on line"),
@@ -204,8 +221,30 @@ def test_a_faulty_task_is_named(review, changes, words):
 
 
 def test_test_tasks_are_never_lent_to_training(write):
-    with pytest.raises(UsageError, match="none is left for the"):
-        CodeReview(SANDBOX, tasks=write([adder(n, split="test") for n in range(1, 9)]))
+    with pytest.raises(UsageError, match="no problem left for the"):
+        CodeReview(SANDBOX, tasks=write([adder(9), *(adder(n, split="test") for n in range(1, 9))]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "split"), [(1, None), (2, None), (4, "test")])
+def test_a_file_of_test_tasks_is_evaluated_whole(write, tmp_path, monkeypatch, count, split):
+    monkeypatch.setattr("sys.argv", [])
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+    rows = [adder(n + 1, split=split) for n in range(count)]
+    settings = ["env=code_review", f"env.tasks={write(rows)}", "mode=eval", "policy=constant"]
+    run_main(*anywhere(settings), "logger=none", "eval.episodes=4", f"hydra.run.dir={tmp_path}/run")
+    met = {each["cluster"] for each in read_lines(tmp_path / "run/episodes.jsonl")}
+    assert met == {row["name"] for row in rows}
+
+
+@pytest.mark.parametrize("asked", ["mode=train", "mode=demos", "mode=eval eval.split=validation"])
+def test_a_file_of_test_tasks_is_for_nothing_else(write, tmp_path, monkeypatch, capsys, asked):
+    monkeypatch.setattr("sys.argv", [])
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+    settings = ["env=code_review", f"env.tasks={write([adder(1)])}", *asked.split(), *LEAST]
+    with pytest.raises(SystemExit):
+        run_main(*anywhere(settings), f"hydra.run.dir={tmp_path}/run")
+    assert "has only test problems" in capsys.readouterr().err
 
 
 @pytest.mark.slow
