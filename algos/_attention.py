@@ -17,7 +17,8 @@ from transformers.masking_utils import sdpa_mask
 IN_BLOCKS = "sdpa_in_blocks"  # as an attention implementation; it is sdpa for any other input
 
 _LEAST_BLOCK = {"cpu": 16, "cuda": 1024}  # nodes, below which a call costs more than it saves
-_MOST_WASTE = 1.5  # keys in a block, over the mean number that its nodes see
+_MOST_WASTE = 1.15  # scores computed in a block, over those that count
+_GATHERING = 16  # to copy a key for a further block costs about as much as this many scores
 
 
 class _Blocks(NamedTuple):
@@ -62,7 +63,8 @@ def _blocks(
         rows = sees[at : at + least]
         more, more_seen = np.asarray(rows.any(axis=0)), int(np.count_nonzero(rows))
         computed = np.count_nonzero(keys | more) * (at + len(rows) - start)
-        if at > start and computed > _MOST_WASTE * (seen + more_seen):
+        spared = _GATHERING * np.count_nonzero(keys & more)
+        if at > start and computed - spared > _MOST_WASTE * (seen + more_seen):
             yield sees[start:at], np.flatnonzero(keys)
             start, keys, seen = at, more, more_seen
         else:

@@ -30,7 +30,7 @@ def options() -> argparse.Namespace:
     add = parser.add_argument
     add("--workload", choices=[*SYNTHETIC, *REAL], default="standard")
     add("--json", action="store_true", help="end with the figures as one line of JSON")
-    add("--steps", type=int, default=3, help="to time, after one that warms the native engine up")
+    add("--steps", type=int, default=3, help="of the native engine")
     add("--trl-steps", type=int, default=3, help="0 leaves TRL out")
     add("--trl-rows", type=int, help="in TRL's micro-batch; by default the fastest is searched for")
     add("--batch", type=float, default=1.0, help="times the number of groups")
@@ -69,7 +69,7 @@ def show(name: str, found: dict[str, Any]) -> None:
 
 
 def compare(asked: argparse.Namespace, model: str) -> dict[str, Any]:
-    trial = Trial(asked.workload, model, asked.steps, 1, asked.batch, asked.length)
+    trial = Trial(asked.workload, model, asked.steps, asked.batch, asked.length)
     rate, native = (
         apart(matmul_gflops),
         apart(measure, replace(trial, constrained=asked.constrained)),
@@ -84,7 +84,7 @@ def compare(asked: argparse.Namespace, model: str) -> dict[str, Any]:
         show("native, constrained", figures["constrained"])
     if asked.trl_steps and not asked.constrained:
         rows = asked.trl_rows or apart(best_trl_rows, trial, round(native["longest"]))
-        trl = apart(measure, replace(trial, steps=asked.trl_steps, warmup=0, trl_rows=rows))
+        trl = apart(measure, replace(trial, steps=asked.trl_steps, trl_rows=rows))
         show(f"TRL, micro-batch {rows}", trl)
         print(f"The native engine is {trl['seconds'] / native['seconds']:.1f} times as fast.")
         figures |= {"trl": trl, "trl_rows": rows, "trl_seconds": trl["seconds"]}

@@ -37,7 +37,6 @@ class Trial:
     workload: str
     model: str
     steps: int
-    warmup: int
     batch: float = 1.0  # times the groups
     length: int = 1  # times the turns
     constrained: bool = False
@@ -45,13 +44,13 @@ class Trial:
 
 
 def measure(trial: Trial) -> dict[str, Any]:
-    """Medians over the steps that follow the warm-up."""
+    """Medians over the steps. None is left out as a warm-up, for either engine."""
     job, rows, sampling = _job(trial), [], [0.0]
     played: list[Completion] = []
     with TemporaryDirectory() as folder, _watching(played, sampling):
         assert job.model
         stages = ModelStages(job, job.model, RunFolder(Path(folder)))
-        model, reference = stages._model, trial.workload in REAL
+        model, reference = stages._model, trial.workload == "cricket"
         if trial.workload in SYNTHETIC:  # replies of a set length: only an unused token ends one
             model.chat.stop_tokens = frozenset([model.network.config.vocab_size - 1])
 
@@ -65,7 +64,7 @@ def measure(trial: Trial) -> dict[str, Any]:
             sampling[0] = 0.0
 
         stages._trainer(0).run(note)
-    rows, tenth = rows[trial.warmup :], max(1, trial.steps // 10)
+    tenth = max(1, trial.steps // 10)
     return {name: median(row[name] for row in rows) for name in rows[0]} | {
         "each_step": [row["seconds"] for row in rows],
         "held_gb": [
@@ -76,8 +75,9 @@ def measure(trial: Trial) -> dict[str, Any]:
 
 
 def _job(trial: Trial) -> Job:
-    settings = [*REAL.get(trial.workload, ("rollout=episode", "algo.loss.kl_weight=0"))]
-    settings += ["gpu_tier=cpu", f"train.steps={trial.warmup + trial.steps}", "eval.every=null"]
+    settings = [*REAL.get(trial.workload, ["rollout=episode"])]
+    settings += ["algo.loss.kl_weight=0"] * (trial.workload != "cricket")
+    settings += ["gpu_tier=cpu", f"train.steps={trial.steps}", "eval.every=null"]
     settings += ["decoding=free"] * (not trial.constrained) + ["train.save_every=1000000"]
     if torch.cuda.is_available():
         settings += ["gpu_tier.device=cuda", "gpu_tier.micro_batch_tokens=8192"]

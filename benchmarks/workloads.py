@@ -21,7 +21,12 @@ SYNTHETIC = {  # groups, replies in each, and the arguments of `Filler`
 }
 REAL = {
     "cricket": ("env=cricket",),
-    "multi-turn": ("env=security", "rollout=episode", "wrappers.history.turns=null"),
+    "multi-turn": (
+        "env=security",
+        "rollout=episode",
+        "rollout.groups=1",
+        "wrappers.history.turns=null",
+    ),
 }
 
 
