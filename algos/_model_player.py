@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from algos._game import Game, Reply
 from algos._language_model import LanguageModel
+from algos._tree import PrefixTree
 from algos.sampling import Request, Sampler
 from rlenvs import UsageError
 
@@ -22,6 +23,19 @@ class ModelPlayer:
     model: LanguageModel
     sampler: Sampler
     decoding: Decoding
+    caches: int = 1  # the sampler's, each of the tier's `cache_tokens`
+
+    def room_for(self, games: Sequence[Game]) -> int:
+        """How many of the first to play on. More would evict each other's past at every turn."""
+        if not games[0].turns:
+            return len(games)
+        tree, replies = PrefixTree(), 0
+        for number, game in enumerate(games):
+            tree.add(self._encode(game))
+            replies += self._max_tokens(game)
+            if len(tree) + replies > self.model.hardware.cache_tokens:
+                return max(1, number) * self.caches
+        return len(games)
 
     def reply(self, games: Sequence[Game], seeds: Sequence[int]) -> list[Reply]:
         requests, decoding = [], self.decoding

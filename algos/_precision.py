@@ -25,8 +25,9 @@ def loading_options(hardware: Hardware, *, full: bool) -> dict[str, Any]:
 
 def finish(network: Any, hardware: Hardware, *, full: bool) -> None:
     if full and hardware.dtype != "float32":
-        lower = torch.autocast(hardware.device, getattr(torch, hardware.dtype))
-        network.forward = lower(network.forward)
+        for entry in (network, network.base_model):  # TRL's trainers call the second
+            lower = torch.autocast(hardware.device, getattr(torch, hardware.dtype))
+            entry.forward = lower(entry.forward)
     for module in network.modules():
         # On some CPUs, bitsandbytes would repack the weights for inference only, and for good.
         if hasattr(module, "support_avx512bf16_for_cpu"):

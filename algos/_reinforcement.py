@@ -7,6 +7,7 @@ from itertools import chain
 from time import perf_counter
 from typing import Any
 
+from algos import _crew
 from algos._course import Course, Patience
 from algos._gathering import Gatherer
 from algos._language_model import LanguageModel
@@ -72,7 +73,7 @@ class ReinforcementTrainer:
 
     def _play(self, step: int) -> tuple[list[Group], dict[str, float]]:
         sampler = CrewSampler(self._model)
-        player = ModelPlayer(self._model, sampler, self._decoding)
+        player = ModelPlayer(self._model, sampler, self._decoding, caches=_crew.size())
         groups, figures = self._gatherer.gather(player, step)
         return groups, figures | {"tokens/sampler": sampler.tokens_computed}
 

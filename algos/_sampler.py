@@ -155,5 +155,4 @@ def _odds(logits: Tensor, support: bytes | None, temperature: float, top_p: floa
     if top_p < 1:
         support = nucleus(row, top_p)
         row = log_probs(logits[None], [support], temperature or 1.0)[0]
-    row = row.cpu()
     return _Odds(row, row.double().exp().cumsum(dim=0), support)

@@ -49,7 +49,8 @@ def streamline_lora(network: Any) -> None:
 
 def _lora(layer: Any, base: Any, first: Any, second: Any, inputs: Tensor, **options: Any) -> Any:
     """Adds the adapter's product in place, where PEFT makes three more tensors of that size."""
-    if layer.training or layer.disable_adapters or layer.merged or len(layer.r) > 1 or options:
+    unusual = layer.training or layer.disable_adapters or layer.merged or len(layer.r) > 1
+    if unusual or options or torch.is_autocast_enabled(inputs.device.type):
         return LoraLinear.forward(layer, inputs, **options)
     rows, linear = inputs.flatten(0, -2), nn.functional.linear
     outputs = linear(rows, base.weight, base.bias)

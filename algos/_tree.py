@@ -85,7 +85,7 @@ def split_by_budget(
 
     With `shared`, a batch is a tree. Otherwise it is rows, padded to the longest. Each sequence may
     yet grow by `extra` tokens. One that is over the budget by itself takes others with it for half
-    a budget more, or else each turn of a long conversation would compute the whole past again.
+    its length more, or else each turn of a long conversation would compute the whole past again.
     """
     batches: list[list[int]] = []
     size = longest = 0
@@ -97,7 +97,7 @@ def split_by_budget(
             grown = size + alone - _common_length(previous, sequence)
         else:
             grown = max(longest, alone) * (len(batches[-1]) + 1 if batches else 1)
-        limit = budget if max(longest, alone) <= budget else max(longest, alone) + budget // 2
+        limit = budget if max(longest, alone) <= budget else 3 * max(longest, alone) // 2
         if batches and grown <= limit:
             batches[-1].append(index)
             size, longest = grown, max(longest, alone)

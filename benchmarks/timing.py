@@ -4,7 +4,7 @@ import resource
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -16,6 +16,7 @@ import psutil
 import torch
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
+from trl.trainer.utils import disable_dropout_in_model
 
 from algos._gathering import Gatherer
 from algos._language_model import LanguageModel
@@ -30,6 +31,7 @@ from scrimmage._records import Launch
 from scrimmage._stages import ModelStages
 
 _GB = 2**30
+_COUNTS = ("tokens/sampler", "tokens/computed")  # which only the native engine has
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def measure(trial: Trial) -> dict[str, Any]:
             held = psutil.Process().memory_info().rss / _GB
             work = _work(model, played, reference=reference)
             rows.append({"seconds": rollout + update, **phases, **work, "held_gb": held})
+            rows[-1] |= {name: figures[name] for name in _COUNTS if name in figures}
             played.clear()
             sampling[0] = 0.0
 
@@ -82,7 +85,7 @@ def _job(trial: Trial) -> Job:
     if torch.cuda.is_available():
         settings += ["gpu_tier.device=cuda", "gpu_tier.micro_batch_tokens=8192"]
     if trial.trl_rows:  # with no budget, which would have it compute activations twice
-        settings += ["gpu_tier.micro_batch_tokens=1000000"]
+        settings += ["gpu_tier.micro_batch_tokens=1000000", "+engine.pad_to_multiple_of=null"]
         settings += ["engine=trl", f"+engine.per_device_train_batch_size={trial.trl_rows}"]
     with initialize_config_module("conf", version_base="1.3"):
         config = compose("config", settings)
@@ -153,9 +156,10 @@ def matmul_gflops() -> float:
 
 def best_trl_rows(trial: Trial, row_tokens: int) -> int:
     """Doubles TRL's micro-batch while that makes a row's forward and backward pass cheaper."""
-    job = _job(trial)
+    job = _job(replace(trial, trl_rows=1))
     assert job.model
     network, rollout = job.model._load(job.hardware, 0).network, job.stages[0].rollout
+    disable_dropout_in_model(network.train())
 
     def seconds_a_row(rows: int) -> float:
         def one_pass() -> None:

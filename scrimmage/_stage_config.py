@@ -151,6 +151,7 @@ def build_stages(
 
 
 def _by_trl(stages: list[Stage], config: Mapping[str, Any], settings: Settings) -> list[Stage]:
+    from algos import _tiny
     from algos._model_player import Decoding
     from algos._trl.settings import check  # TRL is slow to import
 
@@ -161,7 +162,8 @@ def _by_trl(stages: list[Stage], config: Mapping[str, Any], settings: Settings) 
         if _is_supervised(stage):  # which is TRL's under either engine
             continue
         check(engine, algorithm, stage.course, stage.rollout, decoding, hardware)
-        if number and config["model"]["full_finetune"] and algorithm.loss.needs_reference:
+        is_stored = number == 0 and config["model"]["name"] != _tiny.NAME
+        if not is_stored and config["model"]["full_finetune"] and algorithm.loss.needs_reference:
             raise UsageError(
                 "Under full fine-tuning, engine=trl takes the KL to the stored model, and not to "
                 "where a stage began. Set algo.loss.kl_weight=0, or use engine=native."

@@ -1,5 +1,6 @@
 """A stage of RL through TRL's stock GRPOTrainer. Play is ours, and the update is TRL's."""
 
+import logging
 import os
 from collections.abc import Callable
 from math import isfinite
@@ -53,8 +54,8 @@ class TrlTrainer:
         last, continuations = rehearse(course, rollout)
         for _, messages in continuations[:1]:
             model.chat.after_last_reply(messages)  # refuses a template that rewrites the past
-        env = course.arena.start(Task(course.curriculum.levels[0], 0)).env
-        reply = decoding.max_tokens or env.reply_tokens
+        envs = [course.arena.start(Task(level, 0)).env for level in course.curriculum.levels]
+        reply = decoding.max_tokens or max(env.reply_tokens for env in envs)
         row = len(model.chat.encode(last)) + reply
         how = (decoding.temperature, engine._settings, steps, course.seed, reply, row, folder)
         self._plan, self._model, self._source = Plan(algorithm, rollout, *how), model, source
@@ -122,6 +123,7 @@ class _Process(TrainerCallback):
     def train(self) -> None:
         model, plan = self._model, self._plan
         os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")  # of `rollout_func`
+        logging.getLogger(GRPOTrainer.__module__).addFilter(_is_news)  # of rows with no weight
         _crew.copy_from_leader(model.trainable().values())
         if self._is_sharded():  # which takes a model apart, and the run still needs a whole one
             model = self._source._load(model.hardware, plan.seed)
@@ -152,9 +154,12 @@ class _Process(TrainerCallback):
 
     def _rows(self, *_: Any) -> dict[str, Any]:
         if self.leader:
-            rows = _crew.release(_crew.shares(self.leader._play(self._sampler)))
+            batch = self.leader._play(self._sampler)
+            real = [row.reward is not None for row in batch]
+            share = _crew.release([(own, any(real), all(real)) for own in _crew.shares(batch)])
         else:
-            rows = _crew.follow()
+            share = _crew.follow()
+        rows, self._has_any, self._has_all = share
         columns = {name: [getattr(row, name) for row in rows] for name in Row._fields}
         return columns if self._trainer.use_vllm else columns | {"logprobs": None}
 
@@ -168,6 +173,10 @@ class _Process(TrainerCallback):
         for group in optimizer.param_groups:
             group["lr"] = self._rate
 
+    def on_pre_optimizer_step(self, *_: Any, optimizer: Any, **__: Any) -> None:
+        if not self._has_any:
+            optimizer.zero_grad()  # or momentum alone would move the weights
+
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         control.should_save = control.should_log and self._step() in self._saves
 
@@ -178,9 +187,13 @@ class _Process(TrainerCallback):
         # With loss scaling, a few gradients overflow by design, and those steps are not taken.
         if not isfinite(logs["loss"] + (0 if args.fp16 else logs.get("grad_norm", 0))):
             raise FloatingPointError("TRL's loss or its gradient was not finite.")
+        unsound = () if self._has_all else ("entropy", "kl", "clip_fraction")  # count empty rows
         known = {
-            name: each for name, each in figures.items() if each is not None and isfinite(each)
+            name: each
+            for name, each in figures.items()
+            if name not in unsound and each is not None and isfinite(each)
         }
+        known |= {} if "grad_norm" in known else {"overflowed": 1}
         self._outcome = known | {"learning_rate": self._rate}, perf_counter()
         if self.leader and self._step() not in self._saves:
             self.leader._finish_step(*self._outcome)
@@ -194,6 +207,13 @@ class _Process(TrainerCallback):
         accelerator.wait_for_everyone()  # until each has written its part
         if self.leader:
             self.leader._finish_step(*self._outcome)
+            _crew.release([None] * _crew.size())
+        else:
+            _crew.follow()  # TRL's own waits would time out during a long validation
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("All reward functions returned None")
 
 
 def _reward(reward: list[float | None], **_: Any) -> list[float | None]:

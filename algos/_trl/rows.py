@@ -63,6 +63,9 @@ class AppendingPlayer(ModelPlayer):
     # By the completion's id, which holding the completion keeps from being used again.
     _shown: dict[int, tuple[Completion | None, _Prompt]] = field(default_factory=dict)
 
+    def room_for(self, games: Sequence[Game]) -> int:
+        return len(games)  # TRL keeps no cache between turns
+
     def reply(self, games: Sequence[Game], seeds: Sequence[int]) -> list[Reply]:
         replies = super().reply(games, seeds)
         for game, (_, completion) in zip(games, replies, strict=True):

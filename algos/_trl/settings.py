@@ -49,8 +49,13 @@ _THE_RUNS_OWN = {  # set only there, so that the stored config says what happene
     "logger": ("report_to", "logging_steps", "logging_strategy", "logging_first_step"),
     "hydra.run.dir": ("output_dir", "resume_from_checkpoint", "ignore_data_skip"),
     "mode=export": ("push_to_hub",),
+    "model.thinking": ("chat_template_kwargs",),
     "seed": ("seed",),
 }
+_RESHAPING = (  # the distribution that is sampled from
+    *("top_k", "min_p", "repetition_penalty"),
+    *("generation_kwargs", "vllm_structured_outputs_regex"),
+)
 
 
 @dataclass(frozen=True)
@@ -111,8 +116,7 @@ class Plan:
             **self.passed_on,
         }
         if settings.get("use_vllm"):
-            own = settings.get("generation_kwargs") or {}
-            settings["generation_kwargs"] = own | {"max_tokens": self.reply_tokens}
+            settings["generation_kwargs"] = {"max_tokens": self.reply_tokens}
         config = GRPOConfig(**settings)
         config._n_gpu = min(1, config.n_gpu)  # TRL refuses a process that sees several
         return config
@@ -176,7 +180,15 @@ def _check_passed_on(settings: Mapping[str, Any]) -> None:
         for ours, theirs in _THE_RUNS_OWN.items():
             if name in theirs:
                 raise UsageError(f"engine.{name} follows from the run's own. Use {ours}.")
-    if settings.get("use_transformers_continuous_batching"):
+        if name in _RESHAPING:
+            raise UsageError(
+                f"With engine.{name}, TRL would score tokens under another distribution than "
+                "they were sampled from. Drop it."
+            )
+    at_once = settings.get("per_device_train_batch_size", 1)
+    if not isinstance(at_once, int) or at_once < 1:
+        raise UsageError("engine.per_device_train_batch_size should be a whole number, from 1.")
+    if settings.keys() & {"use_transformers_continuous_batching", "use_transformers_paged"}:
         raise UsageError("engine=trl generates with `generate`, or with +engine.use_vllm=true.")
     if settings.get("use_vllm") and not find_spec("vllm"):
         raise MachineError("engine.use_vllm needs vLLM: install Scrimmage with its extra [vllm].")

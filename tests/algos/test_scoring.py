@@ -117,7 +117,7 @@ def test_batches_keep_within_the_budget(rows, budget, shared):
         longest = max(len(rows[i]) for i in batch)
         nodes = {tuple(rows[i][: end + 1]) for i in batch for end in range(len(rows[i]))}
         assert (len(nodes) if shared else longest * len(batch)) <= (
-            budget if longest <= budget else longest + budget // 2
+            budget if longest <= budget else 3 * longest // 2
         )
 
 

@@ -53,10 +53,10 @@ def algorithm_with(group_filter=None, divide_by_std=True, **changes):
     )
 
 
-def trainer_for(model, algorithm, folder, history=None):
-    course = Course(arena_of(Lengths, history=history), OneLevel("default"), 0)
+def trainer_for(model, algorithm, folder, steps=1):
+    course = Course(arena_of(Lengths, history=None), OneLevel("default"), 0)
     parts = (Trl(), algorithm, model, course, Episodes(4, 3), DECODING)
-    return TrlTrainer(*parts, source=TINY, folder=folder, saves_at=lambda _: False, steps=1)
+    return TrlTrainer(*parts, source=TINY, folder=folder, saves_at=lambda _: False, steps=steps)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,34 @@ def test_a_multi_turn_step_has_the_native_learners_gradient(algorithm, tmp_path)
         for states in (stored, learner.optimiser.adam.state)
     ]
     assert relative_error(*moments) < 1e-4
+
+
+def test_the_weights_follow_the_schedule_and_stand_still_in_a_step_with_no_groups(tmp_path):
+    algorithm = replace(algorithm_with(), schedule="linear")
+    model, native, rows = small_model(), small_model(), []
+    trainer, learner = (
+        trainer_for(model, algorithm, tmp_path, 3),
+        Learner(native, algorithm.loss, 0.8),
+    )
+    gather, start = trainer._gatherer.gather, flat(model)
+
+    def gather_for_both(player, step):
+        groups, figures = gather(player, step)
+        groups = groups * (step != 2)
+        episodes = [each for group in groups for each in group.episodes]
+        advantages = [each for group in groups for each in algorithm.advantage(group)]
+        by_turn = [[each] * len(e.turns) for e, each in zip(episodes, advantages, strict=True)]
+        learner.update(episodes, by_turn, RATE * (4 - step) / 3)
+        return groups, figures
+
+    trainer._gatherer.gather = gather_for_both
+    trainer.run(rows.append)
+    assert relative_error(flat(model) - start, flat(native) - start) < 1e-2
+    assert ["entropy" in row for row in rows] == [True, False, True]
+
+
+def flat(model):
+    return torch.cat([each.detach().flatten() for each in model.trainable().values()])
 
 
 def play(model, history):

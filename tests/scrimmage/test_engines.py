@@ -18,6 +18,8 @@ TRL = (*LEAST, "engine=trl", "decoding=free", "max_reply_tokens=4")
         ("rollout=episode", "wrappers.history.turns=null"),
         ("env.tools=all wrappers.limit.turns=40", "append-only"),
         ("+engine.use_vlm=true", "Did you mean 'use_vllm'?"),
+        ("+engine.top_k=5", "another distribution than"),
+        ("+engine.per_device_train_batch_size=0", "whole number"),
         ("+engine.beta=0.1", "Use algo.loss.kl_weight"),
         ("+engine.per_device_train_batch_size=3", "2 episodes to divide by 3"),
         ("+engine.optim=sideways", "TRL refuses"),

@@ -1,0 +1,22 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from algos import _tiny
+from tests.runs import LAUNCH
+
+
+@pytest.mark.slow
+def test_the_standard_workload_has_its_shape_and_ends_with_a_line_of_json(tmp_path):
+    _tiny.tokenizer().save_pretrained(tmp_path)
+    _tiny.network(_tiny.tokenizer()).save_pretrained(tmp_path)
+    command = [sys.executable, LAUNCH.parent / "benchmarks" / "step.py", "--workload", "standard"]
+    command += ["--json", "--steps=1", "--trl-steps=1", f"--model={tmp_path}"]
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True).stdout
+    figures = json.loads(output.splitlines()[-1])
+    assert all(figures[name] > 0 for name in ("native_seconds", "trl_seconds", "native_peak_gb"))
+    for engine in ("native", "trl"):  # a reply may end early, by a chance in 1,400 for each token
+        assert figures[engine]["tokens"] == pytest.approx(32 * (200 + 100 + 24), abs=48)
+        assert figures[engine]["unique_tokens"] == pytest.approx(200 + 400 + 32 * 23, abs=48)
