@@ -173,7 +173,7 @@ class _Process(TrainerCallback):
         for group in optimizer.param_groups:
             group["lr"] = self._rate
 
-    def on_pre_optimizer_step(self, *_: Any, optimizer: Any, **__: Any) -> None:
+    def on_pre_optimizer_step(self, *_: Any, optimizer: Any, **__: Any) -> None:  # type: ignore[override]
         if not self._has_any:
             optimizer.zero_grad()  # or momentum alone would move the weights
 
