@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
+from urllib.parse import parse_qsl, urlsplit
 
 from hydra import compose, initialize_config_module
 
@@ -70,10 +71,12 @@ class Plain(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        sent, url = self.rfile.read(int(self.headers["Content-Length"])), urlsplit(self.path)
+        query = {name: int(v) if v.isdigit() else v for name, v in parse_qsl(url.query)}
+        body = json.loads(sent) if sent else query
         self.server.requests.append((self.path, body))
         self.server.headers = self.headers
-        name = self.server.routes.get(self.path)
+        name = self.server.routes.get(url.path)
         answer = getattr(self.server, name)(body) if name else (404, "No such route")
         if self.server.drops(self.path):
             return

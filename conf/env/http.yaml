@@ -6,5 +6,6 @@ env:
   routes:
     reset: /reset
     step: /step
+    query: null # reset, step or both: those that take their fields in the URL, and not as JSON
   connection:
     sessions: 1

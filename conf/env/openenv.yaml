@@ -13,7 +13,7 @@ env:
     fixed: null
   action:
     arguments: null # a JSON Schema for each; null is the server's own, or one text called action
-    legal: null # for an argument, the answer's field that lists its legal values
+    legal: null # for an argument, the answer's field that lists its legal values, or several to try
     within: null # the field of the request that holds the arguments; null is the top
     fixed: null
     refused: stop # or invalid, if that is how the server meets an illegal move
@@ -30,7 +30,7 @@ env:
     unfinished: zero # or so_far, at the turn limit
   seeds:
     count: null # the server takes seeds below this; null is 2^31
-    vary: true # refuse a server on which every seed gives the same episode
+    vary: true # refuse a server on which every seed, or another task, gives the same episodes
   connection: # these may change when a run is resumed
     sessions: 16 # at most, for each url
     at_once: null # episodes under way; null is one for each session

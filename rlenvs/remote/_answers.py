@@ -35,7 +35,7 @@ def read(raw: Any, settings: Settings, *, first: bool) -> Answer:
         done = any([_flag(_find(raw, path, "answer.done")) for path in fields.done])  # noqa: C419
         score = _number(_find(raw, named), "score") if named else None
     legal = {} if done else settings.action.legal or {}
-    values = {name: _choices(_find(raw, path, "action.legal")) for name, path in legal.items()}
+    values = {name: _choices(raw, paths) for name, paths in legal.items()}
     return Answer(_text(shown), reward, done, score, values)
 
 
@@ -85,12 +85,20 @@ def _find(raw: Any, path: str, setting: str | None = None) -> Any:
 
 
 def _text(shown: Mapping[str, Any]) -> str:
-    if len(shown) > 1:
-        return _lines({path.rpartition(".")[2]: value for path, value in shown.items()})
-    (only,) = shown.values()
-    if isinstance(only, dict):  # OpenEnv's metadata is not meant for the player
-        return _lines({name: value for name, value in only.items() if name != "metadata"})
-    return _written(only)
+    public = {path: _without_metadata(value) for path, value in shown.items()}
+    if len(public) == 1:
+        (only,) = public.values()
+        return _lines(only) if isinstance(only, dict) else _written(only)
+    names = [path.rpartition(".")[2] for path in public]
+    labels = names if len(set(names)) == len(names) else list(public)  # as with me.hp and foe.hp
+    return _lines(dict(zip(labels, public.values(), strict=True)))
+
+
+def _without_metadata(value: Any) -> Any:
+    """OpenEnv's is not meant for the player, and a whole answer has it at two depths."""
+    if not isinstance(value, dict):
+        return value
+    return {name: _without_metadata(each) for name, each in value.items() if name != "metadata"}
 
 
 def _lines(values: Mapping[str, Any]) -> str:
@@ -113,7 +121,10 @@ def _flag(value: Any) -> bool:
     return bool(value)
 
 
-def _choices(values: Any) -> list[Any]:
+def _choices(raw: Any, paths: Sequence[str]) -> list[Any]:
+    """From the first path that is there, since a reset's answer may have another form."""
+    path = next((each for each in paths if _find(raw, each) is not None), paths[0])
+    values = _find(raw, path, "action.legal")
     scalars = isinstance(values, list) and all(isinstance(v, str | int | float) for v in values)
     if not scalars or not values:
         raise UsageError(

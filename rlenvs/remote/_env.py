@@ -16,7 +16,7 @@ from rlenvs._chance import derive_seed, episode_seed
 from rlenvs._env import Components, Env, Policy, Step, Task
 from rlenvs._errors import MachineError, UsageError
 from rlenvs.remote._answers import Answer, score_of
-from rlenvs.remote._dialects import Dialect, dialect_of
+from rlenvs.remote._dialects import Dialect, Served, dialect_of
 from rlenvs.remote._links import (
     CrashError,
     DroppedError,
@@ -96,6 +96,7 @@ class RemoteEnv(Env):
     def reset(self, task: Task) -> str:
         if task.level not in self._server.checked:
             self._check_seeds(task.level)
+            self._check_task(task.level)
             self._server.checked.add(task.level)
         return self._begin(task)
 
@@ -110,6 +111,11 @@ class RemoteEnv(Env):
 
     def time_up(self) -> Components:
         self._server.pool.release(self._history)
+        if self._latest.details:
+            raise UsageError(
+                "An episode was ended here and not on the server, so it has no score. Set "
+                "wrappers.limit.turns on the server, or rollout.max_turns for training alone."
+            )
         self._settle()
         return {}
 
@@ -147,9 +153,9 @@ class RemoteEnv(Env):
 
     def _settle(self) -> None:
         if told := self._latest.details:
-            self.score, self.cluster = told["score"] or 0.0, told["cluster"]
+            self.score, self.cluster = told["score"], told["cluster"]
         else:
-            self.score = score_of([each.answer for each in self._history[1:]], self._settings.score)
+            self.score = score_of(_answers(self._history[1:]), self._settings.score)
 
     def _exchange(self, history: History, body: Json) -> Answer:
         self._history = self._server.pool.extend(history, body, self._send)
@@ -169,28 +175,52 @@ class RemoteEnv(Env):
             )
             raise UsageError(f"{link.url} refused {gist(body)}: {error}\n{remedy}") from error
 
+    def _trial(self, level: str, number: int) -> History:
+        """A random episode, with the same draws whatever its level and number."""
+        trial, rng = copy(self), Random(0)
+        trial._begin(Task(level, episode_seed("train", derive_seed("check", number))))
+        while not trial._latest.done and len(trial._history) <= trial.turn_limit:
+            trial.step(trial.policies()["random"](trial, rng))
+        self._server.pool.release(trial._history)
+        return trial._history
+
     def _check_seeds(self, level: str) -> None:
-        """Play at random and replay: a seed must fix the episode, and another must change it."""
+        """A seed must fix the episode, and another must change it."""
         seen: list[list[Answer]] = []
         vary = self._settings.seeds.vary
         for number in range(_SEEDS_COMPARED):
-            trial, rng = copy(self), Random(0)
-            trial._begin(Task(level, episode_seed("train", derive_seed("check", number))))
-            while not trial._latest.done and len(trial._history) <= trial.turn_limit:
-                trial.step(trial.policies()["random"](trial, rng))
-            self._server.pool.release(trial._history)
-            answers = [each.answer for each in trial._history]
+            history = self._trial(level, number)
+            answers = _answers(history)
             seen += [answers] * (answers not in seen)
             if number < _SEEDS_REPLAYED:
-                self._server.pool.repeat(trial._history, self._send)
+                self._server.pool.repeat(history, self._send)
             if number + 1 >= _SEEDS_REPLAYED and (len(seen) > 1 or not vary):
                 return
         raise UsageError(
             f"{self._settings.url[0]} seems to ignore the seed: {_SEEDS_COMPARED} seeds all gave "
             "the same episode, so held-out episodes would be those trained on. Check that "
-            "env.reset.seed names the server's field. If random play just cannot tell its "
-            "episodes apart, set env.seeds.vary=false."
+            "env.reset.seed names the server's field, and env.routes.query if it is read from the "
+            "URL. If random play just cannot tell its episodes apart, set env.seeds.vary=false."
         )
+
+    def _check_task(self, level: str) -> None:
+        """Servers drop a field that they do not know, and play their default under any name."""
+        other = next((name for name in self.levels if name != level), None)
+        if other is None or isinstance(self._dialect, Served) or not self._settings.seeds.vary:
+            return
+        for number in range(_SEEDS_COMPARED):
+            if _answers(self._trial(level, number)) != _answers(self._trial(other, number)):
+                return
+        raise UsageError(
+            f"{self._settings.url[0]} seems to ignore the task: '{level}' and '{other}' gave the "
+            f"same episodes on {_SEEDS_COMPARED} seeds. Check env.tasks, and that env.reset.task "
+            "names the server's field. If random play just cannot tell them apart, set "
+            "env.seeds.vary=false."
+        )
+
+
+def _answers(history: History) -> list[Answer]:
+    return [each.answer for each in history]
 
 
 class OpenEnv(RemoteEnv):
@@ -218,7 +248,7 @@ class OpenEnv(RemoteEnv):
 class Http(RemoteEnv):
     """A plain server that holds one episode at a time."""
 
-    def __init__(self, *, routes: dict[str, str], **settings: Any) -> None:
+    def __init__(self, *, routes: dict[str, Any], **settings: Any) -> None:
         checked, self._routes = Settings(**settings), Routes(**routes)
         if checked.connection.sessions != 1:
             raise UsageError("A plain server has one session. For more, give env.url a list.")

@@ -115,18 +115,21 @@ class HttpLink:
             yield undisturbed
 
     def reset(self, body: Json) -> Any:
-        return self._post(self._routes.reset, body)
+        return self._post(self._routes.reset, body, as_query="reset" in self._routes.query)
 
     def step(self, body: Json) -> Any:
-        return self._post(self._routes.step, body)
+        return self._post(self._routes.step, body, as_query="step" in self._routes.query)
 
     def close(self) -> None:
         self._client.close()
 
-    def _post(self, route: str, body: Json) -> Any:
-        response = None
+    def _post(self, route: str, body: Json, *, as_query: bool) -> Any:
+        response, address = None, httpx2.URL(route)
         try:
-            response = self._client.post(route, json=body)
+            if as_query:
+                response = self._client.post(address.copy_merge_params(body))
+            else:
+                response = self._client.post(address, json=body)
         except httpx2.ReadTimeout:
             pass
         except httpx2.RequestError as error:

@@ -42,8 +42,9 @@ def _mismatch(url: str, steps: int, first: Answer, second: Answer) -> UsageError
         f"{url} seems to ignore the seed: the same seed and actions gave another {kind} after "
         f"{steps} steps.\n  First: {gist(repr(one))}\n  Then:  {gist(repr(other))}\n"
         "Groups, paired tests and replays need all chance to come from the seed. Check that "
-        "env.reset.seed names the server's field, that env.answer.text leaves out ids and "
-        "times, and that no one else is playing this episode."
+        "env.reset.seed names the server's field (and env.routes.query, if it is read from the "
+        "URL), that env.answer.text leaves out ids and times, and that no one else is playing "
+        "this episode."
     )
 
 

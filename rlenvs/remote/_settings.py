@@ -17,6 +17,7 @@ def _listed(given: Any) -> list[str]:
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
 SomeNames = Annotated[Names, Field(min_length=1)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -29,7 +30,7 @@ class Reset:
 @dataclass(frozen=True, config=CHECKED)
 class Acting:
     arguments: dict[str, dict[str, Any]] | None
-    legal: dict[str, str] | None
+    legal: dict[str, SomeNames] | None
     within: str | None
     fixed: dict[str, Any] | None
     refused: Literal["stop", "invalid"]
@@ -39,13 +40,13 @@ class Acting:
 class Fields:
     text: SomeNames
     first_text: Names
-    reward: str
+    reward: Name
     done: SomeNames
 
 
 @dataclass(frozen=True, config=CHECKED)
 class Scoring:
-    field: str | None
+    field: Name | None
     range: tuple[float, float]
     clip: bool
     missing: float | None
@@ -76,6 +77,7 @@ class Connection:
 class Routes:
     reset: str
     step: str
+    query: Annotated[list[Literal["reset", "step"]], BeforeValidator(_listed)]
 
 
 @dataclass(frozen=True, config=CHECKED)

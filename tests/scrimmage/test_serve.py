@@ -99,6 +99,13 @@ def test_an_environment_of_plain_text_is_served():
         assert game.play(Reply(f"w{3 * 2**47}")).episode().score == 1
 
 
+def test_a_client_does_not_make_up_the_score_of_an_episode_that_it_cut_short():
+    with serving(arena_of(lambda: Signs(rounds=5))) as url:
+        arena = arena_for("env=openenv", f"env.url={url}", "wrappers.limit.turns=2")
+        with pytest.raises(UsageError, match="so it has no score"):
+            play(arena, "random", "default", 1)
+
+
 def test_32_clients_do_not_mix():
     arena, together = arena_of(lambda: Signs(rounds=5)), Barrier(32, timeout=120)
 

@@ -191,7 +191,7 @@ def test_routes_and_fields_are_settings(server, monkeypatch):
         *("env.reset={seed:options.seed,task:task_id,fixed:{team:7}}", "env.instructions=Go"),
         "env.action={arguments:{tool:{type:string}},legal:{tool:state.doors},within:move}",
         "env.answer={text:[state.sign,state.doors],first_text:sign,reward:pay.0,done:[won,out]}",
-        "env.connection.token_variable=DOORS_KEY",
+        *("env.connection.token_variable=DOORS_KEY", "env.seeds.vary=false"),
     )
     arena.start(Task("hard", 3))
     server.requests.clear()
@@ -312,3 +312,52 @@ def test_branches_fork_by_replay_and_outlive_a_lost_start(server, reached_by):
     by_reply = {episode.turns[0].reply: episode.total_reward for episode in group.episodes}
     assert max(by_reply.values()) - min(by_reply.values()) == 0.25
     assert [game.task.seed for game in ongoing] == [3] * (reached_by == "model")
+
+
+def test_a_server_that_ignores_the_task_is_noticed(server):
+    def reset(body):
+        server.game = Doors(body["seed"], {"short": 3, "long": 4}[body.get("task_id", "short")])
+        return {"observation": server.game.show()}
+
+    server.reset, tasks, long = reset, "env.tasks=[short,long]", Task("long", 3)
+    with pytest.raises(UsageError, match="ignore the task: 'long' and 'short'"):
+        arena_on(server, tasks).start(long)
+    game = played(arena_on(server, tasks, "env.reset.task=task_id").start(long), *["left"] * 4)
+    assert game.ending == "finished"
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ("[me.hp,foe.hp]", "me.hp: 7\nfoe.hp: 2"),
+        ("[me,foe.hp]", 'me: {"hp": 7}\nhp: 2'),
+        (".", 'me: {"hp": 7}\nfoe: {"hp": 2}'),
+    ],
+)
+def test_every_field_is_shown_and_no_metadata(server, fields, text):
+    state = {"me": {"hp": 7, "metadata": {"key": "left"}}, "foe": {"hp": 2}, "metadata": "left"}
+    reset = server.reset
+    server.reset = lambda body: reset(body) and state
+    game = arena_on(server, f"env.answer.first_text={fields}").start(TASK)
+    assert game.dialogue.messages()[-1]["content"] == text
+
+
+def test_a_bare_first_observation_and_steps_as_gym_tuples(server):
+    reset = server.reset
+    server.reset = lambda body: {"sign": reset(body)["observation"], "doors": ["left"]}
+    altering(server, lambda told: [{"doors": ["right"]}, told["reward"], told["done"], False])
+    fields = "env.answer={text:0,first_text:sign,reward:1,done:[2,3]}"
+    arena = arena_on(server, SIDES, fields, "env.action.legal={action:['0.doors',doors]}")
+    (episode,) = play(arena, "random", "default", 1)
+    doors, sides = Doors(episode.task.seed), ["left", "right", "right", "right"]
+    assert [json.loads(turn.reply)["action"] for turn in episode.turns] == sides
+    assert episode.score == sum(doors.step(side)["reward"] for side in sides)
+
+
+def test_fields_can_go_in_the_query(server):
+    arena = checked(server, "env.routes.query=[reset,step]", "env.routes.step='/step?v=2'")
+    played(arena.start(TASK), "a&b=c d")
+    assert [route for route, _ in server.requests] == [
+        "/reset?seed=3",
+        "/step?v=2&action=a%26b%3Dc+d",
+    ]
