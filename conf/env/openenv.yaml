@@ -1,5 +1,8 @@
 # @package _global_
 # docs/remote.md explains each of these. A server that mode=serve runs needs only the url.
+defaults:
+  - override /reward: server
+
 env:
   _target_: rlenvs.remote.OpenEnv
   url: null # must be given: one, or a list of servers that are alike

@@ -25,7 +25,7 @@ def job_for(*overrides):
         return build_job(compose("config", list(overrides)), launch)
 
 
-NEED_A_SERVER = ("env=http", "env=openenv")  # tests/rlenvs/remote builds these
+NEED_A_SERVER = ("env=http", "env=openenv", "reward=server")  # tests/rlenvs/remote builds these
 
 
 @pytest.mark.parametrize("option", [each for each in OPTIONS if each not in NEED_A_SERVER])
@@ -136,7 +136,7 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
     [
         ("env=criket", "Unknown env 'criket'. Did you mean 'cricket'?"),
         ("algo=a2c", "Choose from: dapo, dr_grpo"),
-        ("reward=shapd", "Choose from: default, form, shaped"),
+        ("reward=shapd", "Choose from: default, form, server, shaped"),
         ("algos=grpo", "Unknown setting 'algos'. Did you mean 'algo'?"),
         ("train.stpes=3", "Did you mean 'train.steps'?"),
         ("env.level=chase", "Did you mean 'level'?"),

@@ -361,3 +361,17 @@ def test_fields_can_go_in_the_query(server):
         "/reset?seed=3",
         "/step?v=2&action=a%26b%3Dc+d",
     ]
+
+
+def test_a_name_of_ones_own_keeps_the_servers_reward(server, tmp_path):
+    (tmp_path / "env").mkdir()
+    (tmp_path / "env/maze.yaml").write_text("# @package _global_\ndefaults: [http, _self_]")
+    own = (f"hydra.searchpath=[file://{tmp_path}]", "env=maze", f"env.url={server.url}")
+    paying(server, 0.125, 0.125, 0.125, 0.125)
+    replies = ("left", "", "left", "left", "left")
+    for choice, rewards in [
+        ((), [0.125, -1, 0.125, 0.125, 0.125]),
+        (("reward=default",), [0, -0.1, 0, 0, 0.5]),
+    ]:
+        game = played(arena_for(*own, *choice).start(TASK), *replies)
+        assert [turn.reward for turn in game.turns] == rewards

@@ -1,2 +1,0 @@
-defaults:
-  - openenv@_here_
