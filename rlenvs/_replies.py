@@ -90,6 +90,7 @@ class ParseReplies:
                 f"{type(env).__name__}.step returned {step!r:.80}. "
                 'Return a Step, such as Step("Correct.", reward=1.0, done=True).'
             )
+        require_declared(env, step.components)
         if step.reward is None and self._earned is None:
             return step
         reward = float(step.reward or 0.0)
@@ -114,6 +115,17 @@ class ParseReplies:
             return parse(reply, self.env.actions, self.env.options())
         answer = read_answer(reply)
         return answer.strip() if isinstance(answer, str) else answer
+
+
+def require_declared(env: Env, components: Components) -> Components:
+    """Under a mistyped name, a component would silently never be paid."""
+    if stray := components.keys() - set(env.components):
+        raise UsageError(
+            f"{type(env).__name__} reported the component {min(stray)!r}, but its components are "
+            f"{env.components!r}. List the name there and weight it in reward.weights, or give "
+            "a plain reward as Step(text, reward=1.0)."
+        )
+    return components
 
 
 @cache

@@ -15,7 +15,7 @@ from rlenvs._env import Env, Policy, Task
 from rlenvs._errors import CHECKED
 from rlenvs._lines import ParseLines
 from rlenvs._plans import ParsePlan
-from rlenvs._replies import ParseReplies
+from rlenvs._replies import ParseReplies, require_declared
 
 __all__ = [
     "Dialogue",
@@ -70,7 +70,7 @@ class TurnLimit(_Wrapper):
         self._left -= 1
         if outcome.ending or self._left > 0:
             return outcome
-        components = summed(outcome.components, self.env.time_up())
+        components = summed(outcome.components, require_declared(self.env, self.env.time_up()))
         commentary = f"{outcome.commentary} The turn limit is reached.".strip()
         return replace(
             outcome, components=components, commentary=commentary, ending=Ending.TURN_LIMIT

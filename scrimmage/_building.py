@@ -1,5 +1,6 @@
 """A config node becomes an object, or a message that names the setting at fault."""
 
+import random
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -16,9 +17,11 @@ from pydantic import ValidationError
 from algos._game import Arena
 from rlenvs import Env, Task, UsageError
 from rlenvs.wrappers import Dialogue
+from scrimmage._console import warn
 from scrimmage._own import BUILT_IN, shadowed
 
 DIGEST = "_digest_"  # kept beside an environment's arguments, and not one of them
+_RESETS = 3
 
 
 class BadValueError(UsageError):
@@ -37,12 +40,21 @@ def build(config: Mapping[str, Any], key: str, *, partial: bool = False) -> Any:
 def require_env(env: object) -> Env:
     if not isinstance(env, Env):
         raise UsageError(f"env made {env!r:.80}. An environment is a subclass of rlenvs.Env.")
+    for name in ("actions", "components", "levels"):
+        if isinstance(value := getattr(env, name), str | type):
+            written = getattr(value, "__name__", repr(value))
+            raise UsageError(
+                f"{type(env).__name__}.{name} is a tuple, and one of a single item needs a comma: "
+                f"{name} = ({written},)."
+            )
     return env
 
 
 def fit_to(env: Env, config: DictConfig) -> None:
     """Settle decoding=auto for this environment, and note what data it has read."""
-    if not env.actions:  # they may depend on the level
+    if not type(env).__module__.startswith("rlenvs."):
+        _warn_of_stray_chance(env, Task(str(config.level), 0))
+    elif not env.actions:  # they may depend on the level
         env.reset(Task(str(config.level), 0))
     if config.decoding == "auto":
         config.decoding = "constrained" if env.actions else "free"
@@ -53,6 +65,22 @@ def fit_to(env: Env, config: DictConfig) -> None:
         )
     if env.digest is not None:
         OmegaConf.update(config, f"env.{DIGEST}", env.digest, force_add=True)
+
+
+def _warn_of_stray_chance(env: Env, task: Task) -> None:
+    """Only a warning, since an observation may hold a harmless clock or temporary path."""
+    shared = random.getstate()
+    openings = [env.reset(task) for _ in range(_RESETS)]
+    if random.getstate() != shared:
+        problem = "uses the random module's generator, which all episodes under way share"
+    elif all(isinstance(each, str) for each in openings) and len(set(openings)) > 1:
+        problem = "began the same task in different ways"
+    else:
+        return
+    warn(
+        f"{type(env).__name__}.reset {problem}. A group's episodes, and the policies compared, "
+        "may not meet the same luck. Draw all chance from `self.rng = Random(task.seed)`."
+    )
 
 
 def arena_from(config: Mapping[str, Any], new_env: Callable[[], Env] | None = None) -> Arena:

@@ -15,6 +15,7 @@ from rlenvs import UsageError
 from scrimmage._config import config_keys
 from scrimmage._secrets import hidden
 
+OWN_OPTION = "Your own goes in"
 _BAD_PATH = (FileExistsError, NotADirectoryError, PermissionError)
 
 
@@ -59,7 +60,7 @@ def explain(error: BaseException) -> str:
         options = [option for option in error.options if option not in ("presets", "by_tier")]
         return (
             f"Unknown {group} '{name}'.{_hint(name, options)} Choose from: {', '.join(options)}. "
-            f"Your own goes in conf/{group}/{name}.yaml, under the folder that you run from."
+            f"{OWN_OPTION} conf/{group}/{name}.yaml, under the folder that you run from."
         )
     if unknown := re.match(r"Could not override '([^']+)'", text):
         key = unknown[1]

@@ -35,6 +35,8 @@ def play(job: Job) -> None:
         reply = expand(line, game.env.options(), game.env.actions) if calls else line
         turn = game.play(Reply(reply)).turns[-1]
         print(f"{'' if turn.fault else turn.commentary} (reward {turn.reward:+.3f})".strip())
+    if not calls and (last := game.dialogue.messages()[-1]["content"]):
+        print(f"\n{last}")
     episode = game.episode()
     print(f"\nScore {episode.score:.3f}, total reward {episode.total_reward:+.3f}")
     print(", ".join(f"{name} {value:g}" for name, value in episode.metrics.items()))

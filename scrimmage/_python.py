@@ -16,7 +16,7 @@ from scrimmage._composing import composing
 from scrimmage._config import build_job, settle_tier
 from scrimmage._folder import RunFolder
 from scrimmage._job import Job
-from scrimmage._mistakes import explain, is_a_mistake
+from scrimmage._mistakes import OWN_OPTION, explain, is_a_mistake
 from scrimmage._objects import Lent, lending
 from scrimmage._own import BUILT_IN
 from scrimmage._records import Launch
@@ -64,6 +64,14 @@ def train(
 
 def _job(asked: dict[str, Any], path: Path, lent: Lent) -> Job:
     own_env = not isinstance(asked["env"], str)
+    if own_env and (stray := [key for key in asked if key.startswith("env.")]):
+        raise UsageError(
+            f"{stray[0]} cannot reach an environment that you make. Give its arguments where you "
+            "make it, as in `lambda: Mine(size=3)`."
+        )
+    for key, each in asked.items():
+        if key.startswith("algo.") and isinstance(each, type):
+            raise UsageError(f"{key} takes an object, not its class: {each.__name__}(...).")
     name, env_node = lent.environment(asked.pop("env")) if own_env else (asked.pop("env"), None)
     picks = {key: each for key, each in asked.items() if _is_group(key) and isinstance(each, str)}
     chosen = [f"{group}={option}" for group, option in ({"env": name} | picks).items()]
@@ -120,6 +128,7 @@ def _in_pythons_terms() -> Iterator[None]:
         if not is_a_mistake(error):
             raise
         message = explain(error).replace("hydra.run.dir", "folder")
+        message = message.partition(f" {OWN_OPTION}")[0]  # ./conf is not read
         # The cause is worth showing only if it lies in the user's own code.
         cause = error.__cause__ and error.__cause__.__cause__
         raise UsageError(message.replace("--help", "`scrimmage --help`")) from cause

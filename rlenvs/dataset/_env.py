@@ -1,5 +1,6 @@
 """One row, one reply, and one number from the reward function."""
 
+import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from inspect import signature
@@ -44,6 +45,10 @@ class Dataset(Env):
             raise UsageError("Give env.data: a file of prompts and answers, or a Hugging Face id.")
         if not answer and not reward:
             raise UsageError("With no answers, only a function can score. Give env.reward.")
+        if names_a_file(str(data)) and (subset or split != "train"):
+            raise UsageError(
+                f"{data} is one file, and all its rows are read. Drop env.subset and env.split."
+            )
         source = Source.of(str(data), subset, split)
         test_source = _test_source(source, str(test)) if test else None
         self._table = read_table(source, test_source, prompt, answer, validation_share, test_share)
@@ -107,4 +112,6 @@ def _test_source(source: Source, test: str) -> Source:
 
 
 def _exact_match(reply: str, answer: str) -> bool:
-    return plain(reply) == plain(answer)
+    """pandas and spreadsheets may save 12 as 12.0."""
+    said, expected = (re.sub(r"^(-?\d+)\.0+$", r"\1", plain(each)) for each in (reply, answer))
+    return said == expected

@@ -106,7 +106,7 @@ def _rows(source: Source, prompt: str, answer: str | None) -> Iterator[Row]:
             if not isinstance(columns, dict):
                 raise ValueError("this is not a JSON object.")
             system, asked = _conversation(_cell(columns, prompt, "env.prompt"))
-            expected = _text(_cell(columns, answer, "env.answer")) if answer else ""
+            expected = _answer(_cell(columns, answer, "env.answer")) if answer else ""
             f"{system}{asked}{expected}".encode()  # refuses half of a surrogate pair
         except ValueError as error:
             raise UsageError(f"{place}: {error}") from error
@@ -131,6 +131,13 @@ def _text(value: Any) -> str:
 
 def _is_nested(value: Any) -> bool:
     return isinstance(value, list | dict)
+
+
+def _answer(value: Any) -> str:
+    match value:
+        case [{"role": "assistant", "content": str(said)}]:
+            return said.strip()
+    return _text(value)
 
 
 def _conversation(prompt: Any) -> tuple[str, str]:

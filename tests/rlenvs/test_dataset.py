@@ -187,3 +187,25 @@ def test_guessing_policies_know_only_training_answers(save):
 def test_the_digest_follows_the_rows_and_not_their_order(save):
     digests = [Dataset(save(rows)).digest for rows in (ROWS, ROWS[::-1], ROWS[1:])]
     assert digests[0] == digests[1] != digests[2]
+
+
+@pytest.mark.parametrize(
+    ("answer", "reply", "score"),
+    [
+        (12.0, "12", 1),
+        ("-12.00", "-12", 1),
+        (12, "12.0", 1),
+        (12.05, "12", 0),
+        (120, "12", 0),
+        ("1.2.0", "1.2", 0),
+        ([{"role": "assistant", "content": "Paris"}], "Paris", 1),
+    ],
+)
+def test_an_answer_is_matched_however_it_was_exported(save, answer, reply, score):
+    assert scored(save([row | {"answer": answer} for row in ROWS]), reply) == score
+
+
+@pytest.mark.parametrize("part", [{"split": "test"}, {"subset": "main"}])
+def test_a_part_of_a_file_is_not_silently_the_whole(save, part):
+    with pytest.raises(UsageError, match="all its rows are read"):
+        Dataset(save(ROWS), **part)

@@ -98,6 +98,8 @@ def test_a_score_that_its_rewards_contradict_is_refused():
         ({"reset": lambda *_: ("Hi", {})}, UsageError, "as text"),
         ({"step": lambda *_: ("Hi", 1.0, True)}, UsageError, "Return a Step"),
         ({"step": lambda *_: Step("Hi", 1.0, True)}, UsageError, "reward=1.0"),
+        ({"step": lambda *_: Step("Hi", {"reward": 1.0})}, UsageError, "component 'reward'"),
+        ({"turn_limit": 1, "time_up": lambda _: {"late": 1.0}}, UsageError, "component 'late'"),
         ({"step": lambda *_: Step(3)}, UsageError, "has text"),
         ({"step": lambda *_: Step("Hi", reward=nan)}, FloatingPointError, "nan"),
     ],

@@ -46,7 +46,7 @@ def mine(tmp_path, monkeypatch):
 def test_a_person_plays_it_in_plain_text(mine, launch, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("?\nIs it 5?\n7\n"))  # seed 0 hides a 7
     code, out, _ = launch("env=guess_number", "mode=play")
-    assert (code, out.count("Higher.")) == (0, 1)
+    assert (code, out.count("Higher."), out.count("Correct.")) == (0, 1, 1)
     assert "Score 0.500, total reward +0.500" in out
 
 

@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -129,7 +130,10 @@ def test_a_callers_own_hydra_is_left_alone(tmp_path):
         (Signs, {"steps": 0}, "train.steps=0"),
         (Signs, {"steps": 2, "settings": {"train": {"steps": 3}}}, "given twice"),
         (Signs, {"settings": {"train.stpes": 3}}, "Unknown setting 'train.stpes'"),
-        (Signs, {"settings": {"env.rounds": 3}}, "rounds"),
+        (Signs, {"settings": {"env.rounds": 3}}, "env.rounds cannot reach"),
+        (Signs, {"settings": {"algo.advantage": LeaveOneOut}}, "not its class"),
+        (type("Mine", (Signs,), {"levels": "easy"}), {}, r"levels = \('easy',\)"),
+        (type("Mine", (Signs,), {"actions": Signs.actions[0]}), {}, "needs a comma"),
         (Signs, {"settings": {"mode": "play"}}, "for the command line"),
     ],
 )
@@ -137,7 +141,28 @@ def test_a_mistake_is_named_before_any_work(tmp_path, env, arguments, message):
     with pytest.raises(UsageError, match=message) as caught:
         scrimmage.train(env, tmp_path / "run", **arguments)
     assert "hydra" not in str(caught.value).lower()
+    assert "conf/" not in str(caught.value)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("opening", "warning"),
+    [
+        (lambda task: random.Random(task.seed).random(), None),
+        (lambda task: random.seed(task.seed), "episodes under way share"),
+        (lambda task: random.random() > 1, "episodes under way share"),
+        (lambda task: random.Random().random(), "in different ways"),
+    ],
+)
+def test_chance_that_the_seed_does_not_fix_is_warned_of(tmp_path, capsys, opening, warning):
+    class Mine(Signs):
+        def reset(self, task):
+            return f"{super().reset(task)} {opening(task)}"
+
+    random.seed("some other state")
+    scrimmage.train(Mine, tmp_path, settings=SCRIPTED)
+    said = " ".join(capsys.readouterr().out.split())
+    assert warning in said if warning else "same luck" not in said
 
 
 def test_several_processes_do_not_each_train_alone(tmp_path, monkeypatch):
