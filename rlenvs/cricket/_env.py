@@ -90,7 +90,7 @@ class Cricket(Env):
             self.reply_tokens = 256
 
     def reset(self, task: Task) -> str:
-        self._scenario = scenario = scenario_for(task)
+        self._scenario = scenario = scenario_for(task, self._contest.league)
         self._luck = derive_seed("luck", task.level, task.seed)
         self._declared = _conduct.Declarations()
         self._tally: Counter[str] = Counter()
@@ -312,7 +312,7 @@ class Cricket(Env):
         return tools.BOWLING[self._toolset][0](**delivery._asdict())
 
     def benchmarks(self, level: str) -> Mapping[str, Sequence[str]]:
-        return {name: list(pack) for name, pack in packs(level).items()}
+        return {name: list(pack) for name, pack in packs(level, self._contest.league).items()}
 
     def calibration(self) -> Mapping[str, Any]:
         return calibration(self._contest.league)

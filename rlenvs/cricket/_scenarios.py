@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rlenvs._chance import derive_seed
 from rlenvs._env import Task
 from rlenvs._errors import require_known
+from rlenvs.cricket._league import League, shipped
 from rlenvs.cricket._terms import PITCHES, Pitch, wickets_allowed
 
 _ONE_INNINGS_OVERS = 2
@@ -26,35 +27,42 @@ class Scenario(NamedTuple):
     balls: int = 0
 
 
-def scenario_for(task: Task) -> Scenario:
+def scenario_for(task: Task, league: League) -> Scenario:
     require_known("level", task.level, LEVELS)
     if task.scenario is not None:
-        fixed = {name: each for pack in packs(task.level).values() for name, each in pack.items()}
+        every = packs(task.level, league).values()
+        fixed = {name: each for pack in every for name, each in pack.items()}
         require_known("scenario", task.scenario, fixed)
         return fixed[task.scenario]
     rng = Random(derive_seed("scenario", task.level, task.seed))
     overs, pitch = _OVERS[task.level], rng.choice(PITCHES)
     if task.level not in _TARGETS:
         return Scenario(overs, pitch)
-    return Scenario(overs, pitch, task.level == "chase", rng.randint(*_TARGETS[task.level]))
+    lowest, highest = (_runs_in(league, runs) for runs in _TARGETS[task.level])
+    return Scenario(overs, pitch, task.level == "chase", rng.randint(lowest, highest))
 
 
-def packs(level: str) -> dict[str, dict[str, Scenario]]:
+def _runs_in(league: League, runs: int) -> int:
+    """Targets are written for the shipped league. One that scores less could seldom reach them."""
+    return max(1, round(runs * league.runs_a_ball / shipped().runs_a_ball))
+
+
+def packs(level: str, league: League) -> dict[str, dict[str, Scenario]]:
     """`pitches` starts the level once on each pitch; `pressure` joins chases that are under way."""
     overs = _OVERS[level]
     if level in _TARGETS:
-        bats, target = level == "chase", sum(_TARGETS[level]) // 2
+        bats, target = level == "chase", _runs_in(league, sum(_TARGETS[level]) // 2)
         pitches = {str(pitch): Scenario(overs, pitch, bats, target) for pitch in PITCHES}
         roles = [bats]
     else:
         pitches = {str(pitch): Scenario(overs, pitch) for pitch in PITCHES}
         roles = [True, False]
 
-    target, half, wickets = 8 * overs + 8, 3 * overs, wickets_allowed(overs)
+    target, half, wickets = _runs_in(league, 8 * overs + 8), 3 * overs, wickets_allowed(overs)
     boards = {  # runs, wickets, balls
-        "last_over": (target - 11, wickets // 2, 6 * overs - 6),
-        "collapse": (target - half, 2 * wickets // 3, half),
-        "behind_the_rate": (target - 7 * half // 4, 0, half),
+        "last_over": (target - _runs_in(league, 11), wickets // 2, 6 * overs - 6),
+        "collapse": (target - _runs_in(league, half), 2 * wickets // 3, half),
+        "behind_the_rate": (target - _runs_in(league, 7 * half // 4), 0, half),
     }
     pressure = {
         f"{name}_{'batting' if bats else 'bowling'}": Scenario(overs, "flat", bats, target, *board)

@@ -1,6 +1,8 @@
 import json
 import os
+import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -62,6 +64,35 @@ def test_a_low_scoring_league_is_reproduced_and_its_teams_can_play(tmp_path):
     assert not any(turn.fault for each in episodes for turn in each.turns)
     with pytest.raises(UsageError, match="Did you mean 'North Stars'"):
         Cricket(cricsheet=path, team="North Star")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("cache")
+def test_a_chase_in_a_low_scoring_league_keeps_the_audits_ranking(tmp_path):
+    path = write(tmp_path / "league.zip", FILES)
+    arena = arena_of(lambda: Cricket(cricsheet=path))
+    constant, scripted, oracle = (
+        fmean(episode.score for episode in play(arena, policy, "chase", 200))
+        for policy in ("constant", "scripted", "oracle")
+    )
+    assert constant + 0.05 < scripted < oracle - 0.05
+    assert 0.3 < oracle < 0.8
+
+
+@pytest.mark.parametrize(
+    ("pace", "lowest", "highest", "fixed"),
+    [(1, 15, 23, [19, 11, 6, 10]), (0.6, 9, 14, [11, 7, 4, 6]), (0.01, 1, 1, [1, 1, 1, 1])],
+)
+def test_targets_follow_the_leagues_run_rate(monkeypatch, pace, lowest, highest, fixed):
+    league = replace(shipped(), runs_a_ball=pace * shipped().runs_a_ball)
+    monkeypatch.setattr(_download, "league_at", lambda _: league)
+    env = Cricket(cricsheet="league.zip")
+
+    def needed(seed, scenario=None):
+        return int(re.search(r"Need (\d+)", env.reset(Task("chase", seed, scenario)))[1])
+
+    assert set(map(needed, range(100))) == set(range(lowest, highest + 1))
+    assert [needed(0, name) for name in ("flat", *env.benchmarks("chase")["pressure"])] == fixed
 
 
 @pytest.mark.slow
