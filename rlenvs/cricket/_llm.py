@@ -73,10 +73,15 @@ class LanguageModel:
             self._endpoint()
         elif first is None:
             raise UsageError(f"{path} has no answers. Record some with env.opponent=llm_live.")
-        if first and settings.model not in (None, first.model):
+        self._name = first.model if first and settings.model is None else settings.model
+        if first:
+            self._require_own(first)
+
+    def _require_own(self, answer: Answer) -> None:
+        if answer.model != self._name:
             raise UsageError(
-                f"{path} has the answers of {first.model}, not of {settings.model}. "
-                "Choose another env.llm.answers."
+                f"{self._answers.path} has the answers of {answer.model}, not of {self._name}. "
+                "Give each model its own env.llm.answers."
             )
 
     def bats_first(self, overs: int, pitch: Pitch, tally: Counter[str]) -> bool:
@@ -107,6 +112,7 @@ class LanguageModel:
                     "only for what is missing."
                 )
             answer = self._answers.add(self._ask(tool, position, _opening(tool, overs), text))
+        self._require_own(answer)  # a job with another model may have written since the start
         tally.update(dict(zip(COUNTS, (1, len(answer.illegal), answer.retries), strict=True)))
         try:
             return tool.model_validate(answer.call)

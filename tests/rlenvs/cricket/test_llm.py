@@ -124,6 +124,20 @@ def test_a_miss_or_a_wrong_setting_gets_the_cause(against, answers):
         against().start(task)
 
 
+def test_another_models_answer_is_never_played(against, answers):
+    with stub_endpoint(BOUNCER) as stub:
+        llm = {"answers": answers, "url": stub.url}
+        one, other = (Cricket(opponent="llm_live", llm=llm | {"model": name}) for name in "ab")
+        one.reset(Task("chase", 0))
+        with pytest.raises(UsageError, match="answers of a, not of b"):
+            other.reset(Task("chase", 0))
+
+    line = answers.read_text()
+    answers.write_text(line.replace('"a"', '"b"').replace("overs=2", "overs=3") + line)
+    with pytest.raises(UsageError, match="answers of a, not of b"):
+        against().start(Task("chase", 0))
+
+
 def test_two_writers_agree_and_a_line_cut_short_is_written_over(answers):
     def answer(position, reply):
         return Answer(model="m", position=position, call={}, reply=reply)
