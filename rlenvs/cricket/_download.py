@@ -45,6 +45,8 @@ def _league_at(path: Path, _stamp: int) -> League:
         except (OSError, ValidationError):
             league = fit(*read_matches(path, [files[at] for _, at in by_content]))
             _keep(league, cached)
+    if copies := len(by_content) - len(dict(by_content)):
+        _log.warning("%s: files that repeat another, and count again: %d.", path, copies)
     if league.left_out:
         counts = (league.real.matches, _counted(league.left_out))
         _log.warning("%s: fitted to %d full-length T20 matches. Left out: %s.", path, *counts)

@@ -6,9 +6,9 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import validate_call
+from pydantic import BeforeValidator, validate_call
 
 from rlenvs._actions import Action, Option
 from rlenvs._chance import derive_seed, uniform
@@ -41,6 +41,13 @@ _BATTING_POINTS = (0, 0, 1, 2, 3, 5, 8, 0, 0, 0)  # fantasy points by Ball
 _BOWLING_POINTS = (25, 1, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
+def _not_blank(download: object) -> object:
+    """An unset shell variable leaves "", which as a path is the working folder."""
+    if download == "":
+        raise UsageError("env.cricsheet is blank. Give the path of a download, or null.")
+    return download
+
+
 def _league(download: Path | None) -> League:
     if download is None:
         return shipped()
@@ -68,7 +75,7 @@ class Cricket(Env):
         rival: str = "jackals",
         tools: Literal["core", "all"] = "core",
         opponent: Literal["heuristic", "cricsheet", "llm_live", "llm_cached"] = "heuristic",
-        cricsheet: Path | None = None,
+        cricsheet: Annotated[Path | None, BeforeValidator(_not_blank)] = None,
         llm: _llm.Settings | None = None,
     ) -> None:
         league = _league(cricsheet)

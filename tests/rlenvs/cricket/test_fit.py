@@ -122,6 +122,15 @@ def test_the_cache_follows_content_and_survives_damage(tmp_path, monkeypatch, ca
     assert fits == [2, 2, 2, 3]
 
 
+@pytest.mark.usefixtures("cache")
+def test_a_download_unpacked_twice_is_reported(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(_download, "fit", lambda *_: shipped())
+    Cricket(cricsheet=write(tmp_path / "league", {"1.json": DOCUMENTS[0], "2.json": DOCUMENTS[1]}))
+    assert "repeat" not in caplog.text
+    Cricket(cricsheet=write(tmp_path / "league", {"again/1.json": DOCUMENTS[0]}))
+    assert "repeat another, and count again: 1." in caplog.text
+
+
 def teams_of(documents):
     matches = read(documents)
     shares = np.array([5, 43, 34, 6, 0.1, 7, 0.5, 0.1, 4.5, 0.1]) / 100.3

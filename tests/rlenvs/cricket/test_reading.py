@@ -181,6 +181,11 @@ def test_a_bad_download_gets_the_cause(tmp_path, name, files, message):
         Cricket(cricsheet=write(tmp_path / name, files))
 
 
+def test_a_blank_path_is_not_the_working_folder():
+    with pytest.raises(UsageError, match="is blank"):
+        Cricket(cricsheet="")
+
+
 def test_a_missing_cut_or_corrupt_zip_gets_the_cause(tmp_path):
     path = tmp_path / "league.zip"
     with pytest.raises(UsageError, match="does not exist"):
