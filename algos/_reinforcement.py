@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from math import isfinite
 from time import perf_counter
 from typing import Any
 
@@ -14,10 +15,11 @@ from algos._language_model import LanguageModel
 from algos._learner import Learner
 from algos._model_player import Decoding, ModelPlayer
 from algos._sampler import CrewSampler
-from algos.advantages import _standardised
+from algos.advantages import Estimator, _standardised
 from algos.episodes import Episode, Group
 from algos.rollouts import Branches, Episodes
 from algos.trainers import PolicyGradient
+from rlenvs import UsageError
 from rlenvs._chance import derive_seed
 
 
@@ -102,13 +104,7 @@ class ReinforcementTrainer:
         return [Group(tuple(map(valued, group.episodes))) for group in groups]
 
     def _advantages(self, groups: Sequence[Group]) -> list[Sequence[float]]:
-        return [
-            estimate if isinstance(estimate, Sequence) else [estimate] * len(episode.turns)
-            for group in groups
-            for episode, estimate in zip(
-                group.episodes, self._algorithm.advantage(group), strict=True
-            )
-        ]
+        return [turns for group in groups for turns in _by_turn(self._algorithm.advantage, group)]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -124,6 +120,24 @@ class ReinforcementTrainer:
         self._model.restore(state["weights"])
         self._learner.load_state_dict(state["learner"])
         self._gatherer.load_state_dict(state)
+
+
+def _by_turn(estimator: Estimator, group: Group) -> list[Sequence[float]]:
+    """Checked, since the estimator may be the user's own."""
+    estimates, lengths = estimator(group), [len(episode.turns) for episode in group.episodes]
+    by_turn = [
+        estimate if isinstance(estimate, Sequence) else [estimate] * length
+        for estimate, length in zip(estimates, lengths, strict=False)
+    ]
+    fits = len(estimates) == len(lengths) and [*map(len, by_turn)] == lengths
+    # A critic that has diverged is the learner's to deal with.
+    sound = all(map(isfinite, chain(*by_turn))) or group.episodes[0].values is not None
+    if not (fits and sound):
+        raise UsageError(
+            f"algo.advantage gave {estimates} for the returns {group.returns}. It should give "
+            "each episode a finite number, or a list of one for each of its turns."
+        )
+    return by_turn
 
 
 def _over_the_batch(advantages: Sequence[Sequence[float]]) -> list[list[float]]:

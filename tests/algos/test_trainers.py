@@ -13,6 +13,7 @@ from algos._reinforcement import ReinforcementTrainer
 from algos._sampler import BatchedSampler
 from algos.curricula import OneLevel
 from algos.rollouts import Branches, Episodes
+from rlenvs import UsageError
 from rlenvs.rewards import RewardComposer
 from tests.games import Signs, arena_of, play
 from tests.models import small_model
@@ -112,7 +113,8 @@ def test_dapo_gives_up_when_the_refills_run_out():
 
 
 def test_training_stops_when_it_keeps_going_wrong():
-    broken = replace(shipped("grpo"), advantage=lambda group: [nan] * len(group.episodes))
+    broken = replace(shipped("grpo"), advantage=lambda group: [1e39] * len(group.episodes))
+    # In float32, that advantage is infinite.
     trainer = trainer_for(small_model(), broken)
     assert [trainer.step()["skipped"] for _ in range(2)] == [1, 1]
     with pytest.raises(FloatingPointError, match="3 steps in a row"):
@@ -130,3 +132,10 @@ def test_training_stops_when_it_keeps_going_wrong():
 def test_schedules_by_hand(schedule, rates):
     algorithm = replace(shipped("grpo"), learning_rate=1.0, schedule=schedule, warmup_share=0.4)
     assert [algorithm._learning_rate_at(step, 5) for step in range(1, 6)] == pytest.approx(rates)
+
+
+@pytest.mark.parametrize("estimates", [[nan, 0.0], [0.0], [0.0] * 3, [[0.0], [0.0]]])
+def test_an_unsound_advantage_is_named(estimates):
+    algorithm = replace(shipped("grpo"), advantage=lambda group: estimates)
+    with pytest.raises(UsageError, match=r"algo\.advantage gave"):
+        trainer_for(small_model(), algorithm, Episodes(1, 2)).step()
