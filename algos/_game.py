@@ -99,6 +99,8 @@ def unless_lost(game: Game) -> Iterator[None]:
 
 
 class Player(Protocol):
+    """One that cannot answer any number at once also has `room_for(games)`."""
+
     def reply(self, games: Sequence[Game], seeds: Sequence[int]) -> list[Reply]: ...
 
 
@@ -151,7 +153,8 @@ def play_out(
         for_each(playing, lambda i, game: play(game, replies[i]))
 
     while live := [i for i, game in enumerate(games) if not _over(game) and only_while(game)]:
-        play_turn(live[: games[live[0]].env.at_once])
+        live = live[: games[live[0]].env.at_once]
+        play_turn(live[: getattr(player, "room_for", len)([games[i] for i in live])])
         if on_turn:
             on_turn(sum(map(_over, games)))
 
