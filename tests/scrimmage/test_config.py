@@ -31,6 +31,7 @@ NEED_A_SERVER = ("env=http", "env=openenv", "reward=server")  # tests/rlenvs/rem
 @pytest.mark.parametrize("option", [each for each in OPTIONS if each not in NEED_A_SERVER])
 def test_every_option_of_every_group_builds(option):
     needs = {"rollout=plan": ["env=security"], "env=dataset": ["env.data=examples/sums.jsonl"]}
+    needs["engine=trl"] = ["decoding=free"]
     job = job_for(option, *needs.get(option, []))
     group, name = option.split("=")
     assert job.choices[group] == name
@@ -101,13 +102,15 @@ def test_an_object_built_in_python_has_the_defaults_of_its_yaml():
         if "_target_" in node:
             for name, parameter in signature(get_class(node["_target_"])).parameters.items():
                 default = getattr(parameter.default, "default", parameter.default)
-                if isinstance(default, str | int | float | None):
+                if name == "llm":  # optional as a whole
+                    yield from compare(node[name] | {"_target_": "rlenvs.cricket._llm.Settings"})
+                elif isinstance(default, str | int | float | None):
                     assert node[name] == default, name
                     yield name
         for child in node.values():
             yield from compare(child) if isinstance(child, dict) else ()
 
-    assert {"team", "scale", "reached_by", "divide_by_std"} <= set(
+    assert {"team", "timeout", "scale", "reached_by", "divide_by_std"} <= set(
         compare(job_for("gpu_tier=cpu").config)
     )
 
