@@ -37,6 +37,7 @@ def options() -> argparse.Namespace:
     add("--length", type=int, default=1, help="times the turns of a synthetic workload")
     add("--constrained", action="store_true", help="decode as the main job does; TRL cannot")
     add("--model", default=MODEL, help="a hub id, a folder, or `random` for random weights")
+    add("--adapter", help="to start from, such as one that has learned the form of a reply")
     asked = parser.parse_args()
     if asked.constrained and asked.workload in SYNTHETIC:
         parser.error(f"{asked.workload} has no grammar")
@@ -69,7 +70,7 @@ def show(name: str, found: dict[str, Any]) -> None:
 
 
 def compare(asked: argparse.Namespace, model: str) -> dict[str, Any]:
-    trial = Trial(asked.workload, model, asked.steps, asked.batch, asked.length)
+    trial = Trial(asked.workload, model, asked.steps, asked.batch, asked.length, asked.adapter)
     rate, native = (
         apart(matmul_gflops),
         apart(measure, replace(trial, constrained=asked.constrained)),

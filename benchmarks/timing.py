@@ -41,6 +41,7 @@ class Trial:
     steps: int
     batch: float = 1.0  # times the groups
     length: int = 1  # times the turns
+    adapter: str | None = None
     constrained: bool = False
     trl_rows: int | None = None  # in a micro-batch; None is the native engine
 
@@ -69,7 +70,8 @@ def measure(trial: Trial) -> dict[str, Any]:
         stages._trainer(0).run(note)
     tenth = max(1, trial.steps // 10)
     return {name: median(row[name] for row in rows) for name in rows[0]} | {
-        "each_step": [row["seconds"] for row in rows],
+        "slowest": max(row["seconds"] for row in rows),
+        "quickest": min(row["seconds"] for row in rows),
         "held_gb": [
             max(r["held_gb"] for r in rows[i:][:tenth]) for i in range(0, len(rows), tenth)
         ],
@@ -90,7 +92,7 @@ def _job(trial: Trial) -> Job:
     with initialize_config_module("conf", version_base="1.3"):
         config = compose("config", settings)
         OmegaConf.set_struct(config, False)
-        config.model.name = trial.model
+        config.model.name, config.model.adapter = trial.model, trial.adapter
         if trial.workload in SYNTHETIC:
             config.rollout.groups, config.rollout.group_size, shape = SYNTHETIC[trial.workload]
             config.env = {"_target_": "benchmarks.workloads.Filler", "model": trial.model, **shape}
