@@ -10,7 +10,7 @@ from torch import Tensor
 
 from algos._distribution import distinct, log_probs
 from algos._language_model import LanguageModel
-from algos._tree import PrefixTree, split_by_budget
+from algos._tree import pack, split_by_budget
 from algos.sampling import Completion
 
 _AT_ONCE = {"cpu": 2**18, "cuda": 2**25}  # logits; on a CPU, few enough to stay in its cache
@@ -122,19 +122,8 @@ class MicroBatches:
         return map(self._pack, self._split)
 
     def _pack(self, members: list[int]) -> MicroBatch:
-        network, contexts = self._model.network, [self._contexts[i] for i in members]
-        if self._shared:
-            tree = PrefixTree()
-            places: list[Sequence[int]] = [tree.add(context) for context in contexts]
-            inputs = tree.inputs(0, len(tree), network)
-        else:
-            # Padding on the right needs no mask: no real token can see it.
-            width = max(map(len, contexts))
-            padded = [context + (0,) * (width - len(context)) for context in contexts]
-            places = [range(row * width, (row + 1) * width) for row in range(len(contexts))]
-            ids = torch.tensor(padded, device=network.device)
-            inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-
+        contexts = [self._contexts[i] for i in members]
+        inputs, places = pack(contexts, self._model.network, shared=self._shared)
         keys, chosen, prompt_ends = [], [], []
         for member, place in zip(members, places, strict=True):
             completion = self._completions[member]

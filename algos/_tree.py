@@ -78,6 +78,22 @@ class PrefixTree:
         }
 
 
+def pack(
+    sequences: Sequence[tuple[int, ...]], network: Any, *, shared: bool
+) -> tuple[dict[str, Any], Sequence[Sequence[int]]]:
+    """The network's arguments for a tree or for rows, and each token's place among its outputs."""
+    if shared:
+        tree = PrefixTree()
+        nodes = [tree.add(sequence) for sequence in sequences]
+        return tree.inputs(0, len(tree), network), nodes
+    # Padding on the right needs no mask: no real token can see it.
+    width = max(map(len, sequences))
+    padded = [sequence + (0,) * (width - len(sequence)) for sequence in sequences]
+    ids = torch.tensor(padded, device=network.device)
+    places = [range(row * width, (row + 1) * width) for row in range(len(sequences))]
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, places
+
+
 def split_by_budget(
     sequences: Sequence[Sequence[int]], budget: int, *, shared: bool, extra: int = 0
 ) -> list[list[int]]:

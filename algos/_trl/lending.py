@@ -30,7 +30,7 @@ def common_settings(hardware: Hardware) -> dict[str, Any]:
 
 
 @contextmanager
-def lent(network: Any, *, dropout: bool) -> Iterator[Any]:
+def lent(network: Any, *, dropout: bool, trees: bool = False) -> Iterator[Any]:
     """TRL leaves the model patched and in training mode, and Accelerate set up its own way."""
     forwards = {module: vars(module).get("forward") for module in network.modules()}
     # TRL's own `disable_dropout` misses that of attention.
@@ -48,7 +48,8 @@ def lent(network: Any, *, dropout: bool) -> Iterator[Any]:
     if adapters:  # or each checkpoint would ask the hub whether the vocabulary has changed
         network.save_pretrained = partial(network.save_pretrained, save_embedding_layers=False)
     attention = text._attn_implementation
-    text._attn_implementation = "sdpa" if attention == IN_BLOCKS else attention  # by TRL's name
+    if attention == IN_BLOCKS and not trees:
+        text._attn_implementation = "sdpa"  # by TRL's name
     try:
         yield network
     finally:

@@ -20,6 +20,7 @@ from algos._course import Patience
 from algos._demos import Demo
 from algos._language_model import LanguageModel
 from algos._optimiser import adamw
+from algos._tree import pack, split_by_budget
 from algos._trl.lending import common_settings, lent
 from algos.trainers import Supervised
 from rlenvs import UsageError
@@ -61,6 +62,7 @@ class SupervisedTrainer:
         for row in data:
             digest.update(repr(row).encode())
         self._digest = digest.hexdigest()
+        self._as_tree = model.suits_tree(max(map(len, data["input_ids"])))
         self._adam, self._patience = adamw(list(model.trainable().values())), Patience()
         self.steps_done = 0
 
@@ -74,9 +76,9 @@ class SupervisedTrainer:
         with (
             TemporaryDirectory() as unused,
             _crew.alone(),
-            lent(self._model.network, dropout=True) as network,
+            lent(self._model.network, dropout=True, trees=True) as network,
         ):
-            trainer = SFTTrainer(
+            trainer = _PackingTrainer(
                 network,
                 self._settings(unused),
                 train_dataset=self._data.select(remaining, keep_in_memory=True),
@@ -84,13 +86,13 @@ class SupervisedTrainer:
                 optimizers=(self._adam, torch.optim.lr_scheduler.LambdaLR(self._adam, lambda _: 1)),
                 callbacks=[_Steps(self, after_step)],
             )
+            trainer.as_tree = self._as_tree
             trainer.remove_callback(PrinterCallback)
             trainer.train()
 
     def _settings(self, folder: str) -> SFTConfig:
         hardware, batch = self._model.hardware, self._algorithm.batch_size
-        fitting = hardware.micro_batch_tokens // max(map(len, self._data["input_ids"]))
-        rows = max(each for each in range(1, max(1, fitting) + 1) if batch % each == 0)
+        rows = self._rows_at_once()
         settings = SFTConfig(
             output_dir=folder,
             max_steps=self._steps - self.steps_done,
@@ -104,6 +106,18 @@ class SupervisedTrainer:
         )
         settings._n_gpu = min(1, settings.n_gpu)  # TRL refuses a process that sees several
         return settings
+
+    def _rows_at_once(self) -> int:
+        """The most that divide a batch evenly, and stay within the budget in every micro-batch."""
+        batch, budget = self._algorithm.batch_size, self._model.hardware.micro_batch_tokens
+        every = list(self._data["input_ids"])
+        ordered = [every[row] for row in self._order]
+
+        def fit(rows: int) -> bool:
+            parts = (ordered[at : at + rows] for at in range(0, len(ordered), rows))
+            return all(len(split_by_budget(p, budget, shared=self._as_tree)) == 1 for p in parts)
+
+        return next(rows for rows in range(batch, 0, -1) if batch % rows == 0 and fit(rows))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -124,6 +138,29 @@ class SupervisedTrainer:
         self._model.restore(state["weights"])
         self._patience.in_a_row = state["skipped_in_a_row"]
         self._adam.load_state_dict(state["adam"])
+
+
+class _PackingTrainer(SFTTrainer):
+    """TRL's loss, with a shared prefix computed once and logits taken only for the replies."""
+
+    as_tree: bool
+
+    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        network, lengths = self.model, inputs["attention_mask"].sum(dim=1).tolist()
+        rows = zip(inputs["input_ids"].tolist(), lengths, strict=True)
+        contexts = [tuple(row[: length - 1]) for row, length in rows]
+        packed, places = pack(contexts, network, shared=self.as_tree)
+        following = inputs["labels"][:, 1:]
+        taught = following != _IGNORED
+        wanted = [places[row][at] for row, at in taught.nonzero().tolist()]
+
+        def keep_wanted(_: Any, __: Any, output: Any) -> None:
+            output.last_hidden_state = output.last_hidden_state.flatten(0, 1)[None, wanted]
+
+        self.state.num_input_tokens_seen += packed["input_ids"].numel()
+        with network.get_decoder().register_forward_hook(keep_wanted):
+            packed["shift_labels"] = following[taught][None]
+            return super().compute_loss(model, packed, *args, **kwargs)
 
 
 class _Steps(TrainerCallback):
@@ -147,7 +184,7 @@ class _Steps(TrainerCallback):
         if not self._finite:
             self._owner._adam.zero_grad()  # AdamW passes over a parameter with no gradient
 
-    def on_log(self, args: Any, *_: Any, logs: dict[str, float], **__: Any) -> None:  # type: ignore[override]
+    def on_log(self, args: Any, state: Any, *_: Any, logs: dict[str, float], **__: Any) -> None:  # type: ignore[override]
         if "loss" not in logs:  # the closing summary
             return
         owner = self._owner
@@ -158,8 +195,8 @@ class _Steps(TrainerCallback):
         if self._finite:
             figures = {name: logs[name] for name in ("loss", "entropy", "grad_norm")}
             figures["token_accuracy"] = logs["mean_token_accuracy"]
-        figures["tokens/computed"] = logs["num_tokens"] - self._tokens
-        self._tokens = logs["num_tokens"]
+        figures["tokens/computed"] = state.num_input_tokens_seen - self._tokens
+        self._tokens = state.num_input_tokens_seen
         owner.steps_done += 1
         owner._model.network.eval()  # the caller may play; TRL switches back by itself
         timing = {"learning_rate": self._rate, "seconds/update": perf_counter() - self._began}

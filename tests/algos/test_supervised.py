@@ -51,19 +51,39 @@ def test_sft_sees_exactly_the_tokens_of_play(template):
         game.dialogue.step(turn.reply)
 
 
-@pytest.mark.parametrize(("budget", "pad_is_eos"), [(1024, False), (1024, True), (32, False)])
-def test_the_loss_is_the_mean_over_reply_tokens_whatever_the_budget(budget, pad_is_eos):
-    model, losses = small_model(budget=budget, pad_is_eos=pad_is_eos), []
-    for row in tokenise(model, DEMOS, constrained=True):
+@pytest.mark.parametrize(
+    "model_settings",
+    [
+        {},
+        {"pad_is_eos": True},
+        {"budget": 32},
+        {"attention": "eager"},
+        {"architecture": "sliding"},
+        {"architecture": "linear"},
+    ],
+    ids=str,
+)
+def test_the_loss_is_the_mean_over_reply_tokens_however_they_are_packed(model_settings):
+    model, losses = small_model(**model_settings), []
+    demos = [*DEMOS[:2], DEMOS[1], DEMOS[1]._replace(reply="sixsix single")]
+    for row in tokenise(model, demos, constrained=True):
         log_probs = model.network(input_ids=torch.tensor([row["input_ids"]])).logits.log_softmax(-1)
         labelled = [(at, label) for at, label in enumerate(row["labels"]) if label != -100]
         losses += [-log_probs[0, at - 1, label] for at, label in labelled]
     loss = torch.stack(losses).mean()
     gradients = torch.autograd.grad(loss, list(model.trainable().values()))
-    (figures,) = rows_of(trainer_for(model))
+    (figures,) = rows_of(trainer_for(model, demos=demos))
     assert figures["loss"] == pytest.approx(loss.item(), rel=1e-4)
     norm = torch.cat([each.flatten() for each in gradients]).norm().item()
     assert figures["grad_norm"] == pytest.approx(norm, rel=1e-3)
+
+
+def test_a_prefix_that_the_rows_share_is_computed_once():
+    model = small_model()
+    rows = tokenise(model, DEMOS, constrained=True)["input_ids"]
+    prefixes = {tuple(row[:length]) for row in rows for length in range(1, len(row))}
+    steps = rows_of(trainer_for(model, steps=2))
+    assert [step["tokens/computed"] for step in steps] == [len(prefixes)] * 2
 
 
 def test_the_model_comes_to_copy_its_teacher_and_can_play_afterwards():
