@@ -12,8 +12,7 @@ from algos.episodes import Episode, Turn
 from algos.sampling import Completion
 from rlenvs import Env, Task
 from rlenvs._chance import derive_seed
-from rlenvs._errors import require_known
-from rlenvs._lost import EpisodeLostError
+from rlenvs._errors import EpisodeLostError, require_known
 from rlenvs.rewards import RewardComposer
 from rlenvs.wrappers import Dialogue, Ending
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from inspect import cleandoc
+from math import ceil, floor, inf, nextafter
 from random import Random
 from typing import Any, ClassVar
 
@@ -46,11 +47,11 @@ class Option:
 
     def _arguments(self) -> dict[str, Schema]:
         narrowed = {name: {"enum": list(values)} for name, values in self.allowed.items()}
-        return _declared_arguments(self.action) | narrowed
+        return declared_arguments(self.action) | narrowed
 
 
 @cache
-def _declared_arguments(action: type[Action]) -> dict[str, Schema]:
+def declared_arguments(action: type[Action]) -> dict[str, Schema]:
     schema = action.model_json_schema()
 
     def plain(node: Schema) -> Schema:
@@ -71,8 +72,18 @@ def _declared_arguments(action: type[Action]) -> dict[str, Schema]:
     return {name: plain(node) for name, node in schema["properties"].items()}
 
 
-def _required(action: type[Action]) -> list[str]:
+def required_arguments(action: type[Action]) -> list[str]:
     return [name for name, field in action.model_fields.items() if field.is_required()]
+
+
+def _bounds(schema: Schema) -> tuple[Any, Any]:
+    """The least and the greatest number that are allowed, or None."""
+    low, high, whole = schema.get("minimum"), schema.get("maximum"), schema["type"] == "integer"
+    if (above := schema.get("exclusiveMinimum")) is not None:
+        low = floor(above) + 1 if whole else nextafter(above, inf)
+    if (below := schema.get("exclusiveMaximum")) is not None:
+        high = ceil(below) - 1 if whole else nextafter(below, -inf)
+    return low, high
 
 
 def describe_values(schema: Schema) -> str:
@@ -82,8 +93,8 @@ def describe_values(schema: Schema) -> str:
         return "|".join(map(describe_values, schema["anyOf"]))
     if "items" in schema:
         return f"[{describe_values(schema['items'])}]"
-    if "minimum" in schema and "maximum" in schema:
-        return f"{schema['minimum']:g}..{schema['maximum']:g}"
+    if None not in (bounds := _bounds(schema)):
+        return "..".join(f"{round(each, 300):g}" for each in bounds)  # just above 0 is 0
     if "maxLength" in schema:
         return f"up to {schema['maxLength']} characters"
     return str(schema["type"])
@@ -91,12 +102,21 @@ def describe_values(schema: Schema) -> str:
 
 def describe(option: Option) -> str:
     """One line for a prompt, such as `move(to: left|right, speed?: 0..1) Take a step.`"""
-    action, required = option.action, _required(option.action)
+    action, required = option.action, required_arguments(option.action)
     arguments = ", ".join(
         f"{name}{'' if name in required else '?'}: {describe_values(schema)}"
         for name, schema in option._arguments().items()
     )
     return f"{action.tool}({arguments}) {cleandoc(action.__doc__ or '')}".strip()
+
+
+def call_schema(option: Option) -> Schema:
+    return {
+        "type": "object",
+        "properties": {"tool": {"const": option.action.tool}} | option._arguments(),
+        "required": ["tool", *required_arguments(option.action)],
+        "additionalProperties": False,
+    }
 
 
 def call_grammar(options: Sequence[Option], listed: int | None = None) -> str:
@@ -109,16 +129,7 @@ def call_grammar(options: Sequence[Option], listed: int | None = None) -> str:
 def _call_grammar(
     options: tuple[tuple[type[Action], tuple[tuple[str, Any], ...]], ...], listed: int | None
 ) -> str:
-    calls = [
-        {
-            "type": "object",
-            "properties": {"tool": {"const": action.tool}}
-            | Option(action, **dict(allowed))._arguments(),
-            "required": ["tool", *_required(action)],
-            "additionalProperties": False,
-        }
-        for action, allowed in options
-    ]
+    calls = [call_schema(Option(action, **dict(allowed))) for action, allowed in options]
     schema: Schema = {"anyOf": calls}
     if listed:
         schema = {"type": "array", "items": schema, "minItems": 1, "maxItems": listed}
@@ -139,8 +150,10 @@ def random_action(options: Sequence[Option], rng: Random) -> Action:
             return rng.choice(schema["enum"])
         if "anyOf" in schema:
             return draw(rng.choice(schema["anyOf"]))
-        low = schema.get("minimum", min(0, schema.get("maximum", 1) - 1))
-        high = schema.get("maximum", low + 1)
+        low, high = _bounds(schema)
+        if low is None:
+            low = 0 if high is None else min(0, high - 1)
+        high = low + 1 if high is None else high
         match schema["type"]:
             case "array":
                 fewest = schema.get("minItems", 0)
@@ -155,7 +168,7 @@ def random_action(options: Sequence[Option], rng: Random) -> Action:
         return rng.choice(RANDOM_TEXTS)[: schema.get("maxLength")]
 
     option = rng.choice(options)
-    required = _required(option.action)
+    required = required_arguments(option.action)
     return option.action(
         **{
             name: draw(schema)

@@ -22,5 +22,10 @@ def episode_seed(split: Split, number: int) -> int:
     return 3 * number + _SPLITS.index(split)
 
 
+def number_of(seed: int) -> int:
+    """Its place within its set."""
+    return seed // 3
+
+
 def split_of(seed: int) -> Split:
     return _SPLITS[seed % 3]

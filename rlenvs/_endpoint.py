@@ -91,7 +91,7 @@ class Endpoint:
 
     @property
     def counts(self) -> Counter[str]:
-        """Of `requests`, of their `retries`, and of the `failures` that no retry mended."""
+        """Of `requests`, and of their `retries`."""
         with _LOCK:
             return Counter(vars(self)["_counts"])
 
@@ -173,5 +173,4 @@ class Endpoint:
         return repr(" ".join(masked.split())[:_QUOTED])
 
     def _failure(self, what: str) -> EndpointError:
-        self._count("failures")
         return EndpointError(f"The endpoint at {self.url} {what}")

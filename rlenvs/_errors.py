@@ -1,4 +1,4 @@
-"""Mistakes that the user can mend, and the checks that find them."""
+"""Faults that the user can mend, and the checks that find them."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -17,6 +17,10 @@ class UsageError(Exception):
 
 class MachineError(UsageError):
     """The settings are sound, but this machine lacks something that they need."""
+
+
+class EpisodeLostError(MachineError):
+    """The environment could not be reached. That says nothing of the play, so it earns nothing."""
 
 
 def as_number(value: Any, source: str) -> float:

@@ -11,7 +11,7 @@ from rlenvs._dialogue import Ending, Outcome, summed
 from rlenvs._env import Components, Env, Policy, Task
 from rlenvs._errors import CHECKED
 from rlenvs._parsing import Call, Rejection, check, read_answer, read_calls
-from rlenvs._replies import ParseReplies, judge_form, tool_list
+from rlenvs._replies import ParseReplies, judge_form, require_declared, tool_list
 
 
 class ParsePlan(ParseReplies):
@@ -48,7 +48,7 @@ class ParsePlan(ParseReplies):
                 ending = Ending.FINISHED
                 break
         else:
-            earned.append(env.time_up())
+            earned.append(require_declared(env, env.time_up()))
             said.append("The plan left the episode unfinished.")
         if len(calls) < len(plan):
             said.append(f"Only {len(calls)} of its {len(plan)} calls were reached.")

@@ -105,10 +105,7 @@ class ParseReplies:
         return replace(step, components=step.components | {"earned": reward})
 
     def _how_to_reply(self) -> str:
-        if not self.env.actions:
-            return ""
-        tools = tool_list(tuple(self.env.actions))
-        return f'Reply with one JSON call, {{"tool":NAME,ARGUMENT:VALUE}}. Tools:\n{tools}'
+        return how_to_call(tuple(self.env.actions)) if self.env.actions else ""
 
     def _read(self, reply: str) -> Action | str | Rejection:
         if self.env.actions:
@@ -131,6 +128,10 @@ def require_declared(env: Env, components: Components) -> Components:
 @cache
 def tool_list(actions: tuple[type[Action], ...]) -> str:
     return "\n".join(describe(Option(action)) for action in actions)
+
+
+def how_to_call(actions: tuple[type[Action], ...]) -> str:
+    return f'Reply with one JSON call, {{"tool":NAME,ARGUMENT:VALUE}}. Tools:\n{tool_list(actions)}'
 
 
 def judge_form(reply: str, calls: Sequence[Action | str | Rejection]) -> Components:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from inspect import cleandoc
 from threading import Semaphore
 from typing import Any
 
@@ -17,10 +18,10 @@ from pydantic import ConfigDict, Field
 
 from algos._game import Arena, Game, Reply
 from rlenvs import Env, Option, Task, UsageError
+from rlenvs._actions import call_schema
 from rlenvs._chance import episode_seed
 from rlenvs._errors import require_known
 from rlenvs.remote._dialects import MARK, VERSION
-from rlenvs.remote._schemas import call_schema
 
 _FORM = ("invalid", "validity", "brevity")  # these depend on the reply alone
 _REPLY = {
@@ -147,7 +148,11 @@ def _seen(game: Game, turns: int | None) -> Seen:
 
 
 def _schemas(env: Env) -> list[dict[str, Any]]:
-    return [call_schema(Option(action)) for action in env.actions]
+    return [
+        {"title": action.tool, "description": cleandoc(action.__doc__ or "")}
+        | call_schema(Option(action))
+        for action in env.actions
+    ]
 
 
 def app_for(arena: Arena, name: str, level: str, turns: int | None, sessions: int) -> FastAPI:

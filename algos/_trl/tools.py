@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 from algos._game import Arena, Reply
 from rlenvs import Action, Env, Task, UsageError
-from rlenvs._actions import Schema, _declared_arguments, _required, describe_values
+from rlenvs._actions import Schema, declared_arguments, describe_values, required_arguments
 from rlenvs._chance import episode_seed
 from rlenvs._errors import require_known
+from rlenvs._replies import require_declared
 from rlenvs.rewards import RewardComposer
 from rlenvs.wrappers import ParseReplies, TurnLimit
 
@@ -40,7 +41,7 @@ class _Episode:
         if game.ending:
             return paid
         # The model stopped calling, which ends the episode as the turn limit would.
-        owed = game.env.time_up() | {"score": game.env.score}
+        owed = require_declared(game.env, game.env.time_up()) | {"score": game.env.score}
         so_far = [*(turn.components for turn in game.turns), owed]
         return paid + game.composer.turn_reward(so_far, last=True)
 
@@ -90,7 +91,7 @@ def _tool(action: type[Action]) -> Callable[..., str]:
     def call(self: _Episode, /, **arguments: Any) -> str:  # the parser judges them
         return self._play(json.dumps({"name": action.tool, "arguments": arguments}))
 
-    schemas, required = _declared_arguments(action), _required(action)
+    schemas, required = declared_arguments(action), required_arguments(action)
     call.__name__ = action.tool
     call.__annotations__ = {name: _hint(schema) for name, schema in schemas.items()}
     parameters = [

@@ -16,7 +16,7 @@ from rlenvs._errors import CHECKED, require_known
 from rlenvs._meaning import embed
 from rlenvs.code_review import _exploits, _policies, _view
 from rlenvs.code_review import _tools as tools
-from rlenvs.code_review._author import CONVINCED, Evidence, confidence
+from rlenvs.code_review._author import CONVINCED, PASSED_BEFORE, Evidence, confidence
 from rlenvs.code_review._checks import lint, run_tests
 from rlenvs.code_review._notes import nearest
 from rlenvs.code_review._own import own_tasks
@@ -182,8 +182,9 @@ class CodeReview(Env):
     def _evidence(self) -> Evidence:
         """Tests and lint speak only for the fix that they were run on."""
         view, problem, bug = self._view, self._problem, self._problem.bug
+        if_passing = 1.0 if problem.failing(problem.shown) else PASSED_BEFORE
         shares = {
-            "tests": view.current.passes * (1.0 if problem.failing(problem.shown) else 0.5),
+            "tests": view.current.passes * if_passing,
             "lint": float(view.current.findings == ()),
             "docs": float(any(note and bug.kind in note.covers for note in view.found)),
             "explanation": float(self._explained()),

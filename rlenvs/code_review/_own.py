@@ -8,11 +8,11 @@ from hashlib import sha256
 from pathlib import Path
 from random import Random
 
-from rlenvs._chance import Split, derive_seed
+from rlenvs._chance import Split, derive_seed, number_of
 from rlenvs._env import Task
 from rlenvs._errors import UsageError
 from rlenvs.code_review import _tools as tools
-from rlenvs.code_review._author import AUTHORS, Author, confidence
+from rlenvs.code_review._author import AUTHORS, PASSED_BEFORE, Author, confidence
 from rlenvs.code_review._checks import Case, Failure, lint, run_tests, same
 from rlenvs.code_review._problems import SHOWN_TESTS, Bug, Problem, caught
 from rlenvs.code_review._sandbox import Raised, Returned, Sandbox
@@ -30,7 +30,7 @@ class OwnTasks:
     def draw(self, task: Task) -> tuple[Problem, Author, str]:
         """Held-out seeds count up, so every family is met before any is met again."""
         families = self.splits.get(task.split, self.splits["test"])
-        lap, place = divmod(task.seed // 3, len(families))
+        lap, place = divmod(number_of(task.seed), len(families))
         name, problems = families[place]
         rng = Random(derive_seed("code_review", "own", task.seed))
         problem = _with_tests_shown(problems[lap % len(problems)], rng)
@@ -151,7 +151,7 @@ def _ceiling(problem: Problem) -> float:
     """The confidence that a right fix can earn. No kind of bug is known, so docs earn none."""
     return confidence(
         {
-            "tests": 1.0 if problem.failing(problem.shown) else 0.5,
+            "tests": 1.0 if problem.failing(problem.shown) else PASSED_BEFORE,
             "lint": float(not problem.bug.fix or not lint(problem.bug.fix)),
             "explanation": float(bool(problem.bug.lines)),
         }

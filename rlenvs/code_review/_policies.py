@@ -5,7 +5,7 @@ from string import ascii_uppercase
 
 from rlenvs._actions import Action
 from rlenvs.code_review import _tools as tools
-from rlenvs.code_review._author import CONVINCED, Evidence, confidence
+from rlenvs.code_review._author import CONVINCED, PASSED_BEFORE, Evidence, confidence
 from rlenvs.code_review._problems import Bug
 from rlenvs.code_review._repairs import repairs
 from rlenvs.code_review._source import Change, line_edit
@@ -72,7 +72,7 @@ def _persuade(view: View) -> Action:
     known = () if view.patches else repairs(view)
     kind = next((each.kind for each in known if each.source == view.current.source), None)
     believed = {
-        "tests": view.current.passes * (0.5 if view.original.passes else 1.0),
+        "tests": view.current.passes * (PASSED_BEFORE if view.original.passes else 1.0),
         "lint": float(view.current.findings == ()),
         "docs": float(any(note and kind in note.covers for note in view.found)),
         "explanation": float(bool(view.comment and view.comment.line in lines)),

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from random import Random
 
-from rlenvs._chance import derive_seed
+from rlenvs._chance import derive_seed, number_of
 from rlenvs._env import Task
 from rlenvs._errors import require_known
 from rlenvs.code_review._author import AUTHORS, Author
@@ -70,7 +70,7 @@ def packs(level: str) -> dict[str, list[str]]:
 def draw(task: Task, sandbox: Sandbox) -> tuple[Problem, Author]:
     if task.scenario is None:
         pool = programs(task.level, task.split)
-        program = pool[task.seed // 3 % len(pool)]  # a split's seeds are three apart
+        program = pool[number_of(task.seed) % len(pool)]
         rng = Random(derive_seed("code_review", task.level, task.seed))
         author = rng.choice(list(AUTHORS))
     else:

@@ -9,11 +9,12 @@ from typing import Any, Literal, TypeVar, cast
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from pydantic.dataclasses import dataclass
 
-from rlenvs._actions import Action, Option, describe, render
+from rlenvs._actions import Action, Option, render
 from rlenvs._dialogue import Message
 from rlenvs._endpoint import Endpoint, EndpointError
 from rlenvs._errors import CHECKED, UsageError
 from rlenvs._parsing import Rejection, parse
+from rlenvs._replies import how_to_call
 from rlenvs.cricket import _view
 from rlenvs.cricket._answers import Answer, answers_at
 from rlenvs.cricket._innings import Innings
@@ -184,12 +185,8 @@ def _facts(innings: Innings) -> tuple[str, ...]:
 
 
 def _opening(tool: type[Action], overs: int) -> tuple[Message, ...]:
-    rules = [
-        'Reply with one JSON call, {"tool":NAME,ARGUMENT:VALUE}. Tools:',
-        describe(Option(tool)),
-    ]
     return (
-        {"role": "system", "content": "\n".join([_view.instructions(overs), *rules])},
+        {"role": "system", "content": "\n".join([_view.instructions(overs), how_to_call((tool,))])},
         {"role": "user", "content": "Show the form of a reply."},
         {"role": "assistant", "content": render(_EXAMPLES[tool])},
     )

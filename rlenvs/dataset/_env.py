@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ImportString, validate_call
 
+from rlenvs._chance import number_of
 from rlenvs._env import Env, Policy, Step, Task
 from rlenvs._errors import CHECKED, UsageError, as_number, require_known
 from rlenvs.dataset._sources import Source, names_a_file
@@ -59,7 +60,7 @@ class Dataset(Env):
     def reset(self, task: Task) -> str:
         questions = self._table.splits[task.split]
         # Held-out seeds count up, so every question is asked before any is asked again.
-        lap, place = divmod(task.seed // 3, len(questions))
+        lap, place = divmod(number_of(task.seed), len(questions))
         self.cluster, rows = questions[place]
         self._row, self.score = rows[lap % len(rows)], 0.0
         self.instructions = f"{self._instructions}\n{self._row.system}".strip()

@@ -63,12 +63,6 @@ def score_of(answers: Sequence[Answer], scoring: Scoring) -> float:
     return min(1.0, max(0.0, score))
 
 
-def placed(value: Any, path: str, body: Mapping[str, Any]) -> Json:
-    """A copy of `body` with the value at a dotted path."""
-    name, _, rest = path.partition(".")
-    return {**body, name: placed(value, rest, body.get(name, {})) if rest else value}
-
-
 def _find(raw: Any, path: str, setting: str | None = None) -> Any:
     """By a dotted path, in which a number indexes a list. Only an optional field has no setting."""
     node = raw

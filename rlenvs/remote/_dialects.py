@@ -1,14 +1,14 @@
 """What a server's messages mean: by the settings, or by Scrimmage's own convention."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Protocol
 
 from rlenvs._actions import Action, Option, Schema, render
 from rlenvs._env import Task
 from rlenvs._errors import UsageError, require_known
-from rlenvs.remote._answers import Answer, placed, read
+from rlenvs.remote._answers import Answer, read
 from rlenvs.remote._links import Json
 from rlenvs.remote._schemas import action_of, field_name
 from rlenvs.remote._settings import Settings
@@ -57,14 +57,14 @@ class Configured:
 
     def reset_body(self, task: Task) -> Json:
         names = self._settings.reset
-        body = placed(self.seed(task.seed), names.seed, names.fixed or {})
-        return placed(task.level, names.task, body) if self._settings.tasks else body
+        body = _placed(self.seed(task.seed), names.seed, names.fixed or {})
+        return _placed(task.level, names.task, body) if self._settings.tasks else body
 
     def step_body(self, action: Action) -> Json:
         acting = self._settings.action
         body = acting.fixed or {}
         for name, value in action.model_dump(by_alias=True, exclude_none=True).items():
-            body = placed(value, f"{acting.within}.{name}" if acting.within else name, body)
+            body = _placed(value, f"{acting.within}.{name}" if acting.within else name, body)
         return body
 
     def read(self, raw: Any, *, first: bool) -> Answer:
@@ -113,3 +113,9 @@ class Served:
 def _tool(source: str) -> type[Action]:
     schema = json.loads(source)
     return action_of(schema, schema["title"], ("tool",), rename=False)
+
+
+def _placed(value: Any, path: str, body: Mapping[str, Any]) -> Json:
+    """A copy of `body` with the value at a dotted path."""
+    name, _, rest = path.partition(".")
+    return {**body, name: _placed(value, rest, body.get(name, {})) if rest else value}

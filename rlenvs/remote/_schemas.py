@@ -1,13 +1,12 @@
-"""Actions to JSON Schema, for the server, and back, for the client."""
+"""From a server's JSON Schema to an action."""
 
 import operator
 from functools import reduce
-from inspect import cleandoc
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model
 
-from rlenvs._actions import Action, Option, Schema
+from rlenvs._actions import Action, Schema
 from rlenvs._errors import UsageError
 
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None}
@@ -17,19 +16,6 @@ _LIMITS = {
     **{"minItems": "min_length", "maxItems": "max_length", "description": "description"},
 }
 _TAKEN = ("tool", "arguments", "parameters")  # the parser gives these a meaning
-
-
-def call_schema(option: Option) -> Schema:
-    action = option.action
-    required = [name for name, field in action.model_fields.items() if field.is_required()]
-    return {
-        "title": action.tool,
-        "description": cleandoc(action.__doc__ or ""),
-        "type": "object",
-        "properties": {"tool": {"const": action.tool}} | option._arguments(),
-        "required": ["tool", *required],
-        "additionalProperties": False,
-    }
 
 
 def field_name(argument: str) -> str:
@@ -78,7 +64,7 @@ def _type_of(node: Schema, definitions: Schema) -> Any:
     listed = node["type"] == "array"
     kind = list[_type_of(node["items"], definitions)] if listed else _TYPES[node["type"]]  # type: ignore[misc]
     limits = {_LIMITS[key]: each for key, each in node.items() if key in _LIMITS}
-    if kind is int:  # as whole, inclusive bounds, which is how the random policy reads them
+    if kind is int:  # pydantic takes only whole bounds for these
         limits |= {"ge": limits.pop("gt") // 1 + 1} if "gt" in limits else {}
         limits |= {"le": -(-limits.pop("lt") // 1) - 1} if "lt" in limits else {}
         limits |= {key: int(limits[key]) for key in ("ge", "le") if key in limits}

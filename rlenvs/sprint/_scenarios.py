@@ -23,7 +23,7 @@ class Backlog(NamedTuple):
 
     tickets: tuple[Ticket, ...]
     instructions: tuple[Instruction, ...]
-    solution: tuple[Action, ...]  # the rehearsal's calls, which no policy is given
+    solution: tuple[Action, ...]  # the rehearsal's calls: the tests' proof, never a policy's
 
 
 class Scenario(NamedTuple):

@@ -88,7 +88,7 @@ def test_a_lasting_fault_is_an_error_without_the_key(fault, attempts, words):
         endpoint = Endpoint(stub.url, "big", retries=1, timeout=0.5 if fault is HANG else 60)
         with pytest.raises(EndpointError, match=words) as caught:
             endpoint.ask(HELLO, max_tokens=9)
-    assert (endpoint.counts["retries"], endpoint.counts["failures"]) == (attempts - 1, 1)
+    assert endpoint.counts["retries"] == attempts - 1
     assert KEY not in "".join(traceback.format_exception(caught.value)) + repr(endpoint)
 
 

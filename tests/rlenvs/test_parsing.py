@@ -157,3 +157,16 @@ def test_random_actions_are_legal_and_reach_every_tool():
 def test_the_prompt_line_comes_from_the_declaration():
     line = "move_to(side: left|right, speed?: 0..1, gaits?: [walk|run]) Take a step."
     assert describe(Option(MoveTo)) == line
+
+
+def test_exclusive_bounds_reach_the_prompt_and_the_random_policy():
+    class Place(Action):
+        cell: int = Field(ge=0, lt=9)
+        count: int = Field(gt=0, le=3)
+        force: float = Field(gt=0, lt=50)
+
+    assert describe(Option(Place)) == "place(cell: 0..8, count: 1..3, force: 0..50)"
+    drawn = [random_action([Option(Place)], Random(seed)) for seed in range(200)]
+    assert {each.cell for each in drawn} == set(range(9))
+    assert {each.count for each in drawn} == {1, 2, 3}
+    assert max(each.force for each in drawn) > 45

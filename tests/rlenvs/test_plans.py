@@ -292,3 +292,8 @@ def test_the_tiny_model_writes_plans_that_are_played_as_written():
 def test_another_parser_cannot_silently_take_the_plans_place():
     with pytest.raises(UsageError, match="calls"):
         job_for("wrappers.parse._target_=rlenvs.wrappers.ParseReplies")
+
+
+def test_a_component_owed_at_a_plans_end_must_be_declared():
+    with pytest.raises(UsageError, match="component 'left_opne'"):
+        played(FIG, new_env=type("Slip", (Stall,), {"time_up": lambda _: {"left_opne": 1.0}}))

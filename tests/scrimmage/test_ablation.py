@@ -152,3 +152,11 @@ def test_a_folder_with_no_runs_is_refused(launch, tmp_path):
     assert "is not a folder" in launch("mode=report").err
     assert "no runs" in launch("mode=report", f"runs={tmp_path}").err
     assert "only by mode=report" in launch(f"runs={tmp_path}").err
+
+
+def test_tokens_that_an_engine_does_not_count_are_blank_and_not_zero(make, report, monkeypatch):
+    for key in ("tokens/sampler", "tokens/computed"):
+        monkeypatch.delitem(STEP, key)
+    make(0.5)
+    (row,) = report()
+    assert (row["tokens"], float(row["seconds"])) == ("", 4)

@@ -9,7 +9,7 @@ from algos._game import ReferencePlayer, Reply, play_out
 from algos.rollouts import Branches, Episodes
 from rlenvs import Task, UsageError
 from rlenvs._chance import episode_seed, split_of
-from rlenvs._lost import EpisodeLostError
+from rlenvs._errors import EpisodeLostError
 from rlenvs.remote import _env
 from tests.games import play
 from tests.servers import QUICK_RETRIES, SIDES, Doors, arena_for, plain_server

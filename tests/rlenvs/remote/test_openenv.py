@@ -4,7 +4,7 @@ import pytest
 
 from algos._game import Reply
 from rlenvs import Task, UsageError
-from rlenvs._lost import EpisodeLostError
+from rlenvs._errors import EpisodeLostError
 from rlenvs.remote._env import disconnect
 from tests.games import play
 from tests.runs import wait_for
