@@ -47,7 +47,12 @@ def join(device: str) -> None:
     global _line
     PartialState(cpu=device == "cpu")
     _line = dist.new_group(backend="gloo", timeout=_PATIENCE)
-    AcceleratorState._reset_state(reset_partial_state=True)  # each trainer sets it up its own way
+    reset_accelerate()
+
+
+def reset_accelerate() -> None:
+    """Each trainer sets it up its own way, and it has no public means of starting again."""
+    AcceleratorState._reset_state(reset_partial_state=True)
 
 
 def leave() -> None:

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from algos._attention import IN_BLOCKS
 from algos._chat import Chat
+from algos._checkpointing import checkpoint_as_needed
 from algos._grammar import Grammars
-from algos._shortcuts import checkpoint_as_needed, streamline_lora
+from algos._lora import streamline_lora
 from algos.hardware import Hardware
 from rlenvs import UsageError
 

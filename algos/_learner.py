@@ -19,6 +19,8 @@ from algos.sampling import Completion
 
 _Sequence = list[Sample]  # all that the policy chose in one episode
 
+_MEANS = ("entropy", "kl", "clip_fraction")
+
 
 class Learner:
     def __init__(
@@ -103,7 +105,9 @@ class Learner:
         figures: Counter[str] = Counter()
         for share in shares:
             figures.update(share.figures)
-        return dict(figures)
+        # Only the loss is meant to grow with the length, where that is divided by a constant.
+        whole = sum(each.weight * len(each.completion.choices) for each in samples) or 1.0
+        return {k: each / whole if k in _MEANS else each for k, each in figures.items()}
 
     def values(self, prompts: Sequence[tuple[int, ...]]) -> list[float]:
         """The critic's, read at each prompt's last token."""

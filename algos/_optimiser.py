@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from algos._course import MAX_GRAD_NORM
 from algos._language_model import LanguageModel
+
+MAX_GRAD_NORM = 1.0
 
 
 def adamw(parameters: Sequence[Tensor]) -> torch.optim.AdamW:
@@ -49,3 +50,17 @@ class Optimiser:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.adam.load_state_dict(state["adam"])
         self._scaler.load_state_dict(state["scaler"])
+
+
+class Patience:
+    """A step that is not finite is skipped, but a run of them is an error."""
+
+    def __init__(self) -> None:
+        self.in_a_row = 0
+
+    def note(self, *, skipped: bool) -> None:
+        self.in_a_row = self.in_a_row + 1 if skipped else 0
+        if self.in_a_row == 3:
+            raise FloatingPointError(
+                "The loss or its gradient was not finite for 3 steps in a row."
+            )

@@ -9,11 +9,12 @@ from time import perf_counter
 from typing import Any
 
 from algos import _crew
-from algos._course import Course, Patience
+from algos._course import Course
 from algos._gathering import Gatherer
 from algos._language_model import LanguageModel
 from algos._learner import Learner
 from algos._model_player import Decoding, ModelPlayer
+from algos._optimiser import Patience
 from algos._sampler import CrewSampler
 from algos.advantages import Estimator, _standardised
 from algos.episodes import Episode, Group

@@ -1,11 +1,11 @@
 """The two kinds of algorithm, as settings. `_reinforcement` and `_trl` carry them out."""
 
-from typing import Annotated
+from math import cos, pi
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from algos._course import Schedule, scheduled
 from algos.advantages import Discounted, Estimator, Gae, GroupInGroup, GroupRelative, LeaveOneOut
 from algos.critics import Critic
 from algos.filters import DropUniformGroups, Overlong
@@ -20,11 +20,16 @@ __all__ = ["PolicyGradient", "Supervised"]
 @dataclass(frozen=True, config=CHECKED, kw_only=True)
 class _Optimised:
     learning_rate: Annotated[float, Field(gt=0, le=1)]
-    schedule: Schedule
+    schedule: Literal["constant", "linear", "cosine"]
     warmup_share: Annotated[float, Field(ge=0, le=1)]  # of the steps, over which the rate rises
 
     def _learning_rate_at(self, step: int, steps: int) -> float:
-        return scheduled(self.learning_rate, self.schedule, self.warmup_share, step, steps)
+        warmup = round(self.warmup_share * steps)
+        if step <= warmup:
+            return self.learning_rate * step / warmup
+        done = (step - 1 - warmup) / (steps - warmup)
+        shares = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + cos(pi * done)) / 2}
+        return self.learning_rate * shares[self.schedule]
 
 
 @dataclass(frozen=True, config=CHECKED, kw_only=True)

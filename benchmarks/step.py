@@ -87,7 +87,10 @@ def compare(asked: argparse.Namespace, model: str) -> dict[str, Any]:
         rows = asked.trl_rows or apart(best_trl_rows, trial, round(native["longest"]))
         trl = apart(measure, replace(trial, steps=asked.trl_steps, trl_rows=rows))
         show(f"TRL, micro-batch {rows}", trl)
-        print(f"The native engine is {trl['seconds'] / native['seconds']:.1f} times as fast.")
+        print(
+            f"The native engine is {trl['seconds'] / native['seconds']:.1f} times as fast, on "
+            f"episodes of {native['tokens'] / trl['tokens']:.2f} times as many tokens."
+        )
         figures |= {"trl": trl, "trl_rows": rows, "trl_seconds": trl["seconds"]}
     return figures
 

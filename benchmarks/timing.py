@@ -60,7 +60,7 @@ def measure(trial: Trial) -> dict[str, Any]:
         def note(figures: dict[str, float]) -> None:
             rollout, update = figures["seconds/rollout"], figures["seconds/update"]
             phases = {"sampling": sampling[0], "reward": rollout - sampling[0], "update": update}
-            held = psutil.Process().memory_info().rss / _GB
+            held = _held_gb()
             work = _work(model, played, reference=reference)
             rows.append({"seconds": rollout + update, **phases, **work, "held_gb": held})
             rows[-1] |= {name: figures[name] for name in _COUNTS if name in figures}
@@ -141,6 +141,12 @@ def _work(model: LanguageModel, played: list[Completion], *, reference: bool) ->
         "longest": max(tree.depths) + 1,
         "gflop": forward * (3 + reference) / 1e9,
     }
+
+
+def _held_gb() -> float:
+    if torch.cuda.is_available():
+        return torch.cuda.memory_allocated() / _GB
+    return float(psutil.Process().memory_info().rss / _GB)
 
 
 def _peak_gb() -> float:

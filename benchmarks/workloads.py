@@ -69,8 +69,10 @@ def _vocabulary(model: str) -> tuple[list[str], int, int]:
 def write_random_model(folder: Path) -> None:
     """SmolLM2-135M's shape. Its tokenizer is a small one, so real prompts have more tokens."""
     tokenizer = _tiny.tokenizer()
+    # Every id needs a text, or a reply would come back shorter as history than it was sampled.
+    tokenizer.add_tokens([f"<{number}>" for number in range(49152 - len(tokenizer))])
     config = LlamaConfig(
-        vocab_size=49152,
+        vocab_size=len(tokenizer),
         hidden_size=576,
         intermediate_size=1536,
         num_hidden_layers=30,

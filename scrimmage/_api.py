@@ -19,11 +19,10 @@ from rlenvs._errors import CHECKED
 from scrimmage._building import blaming
 from scrimmage._console import progress_bar, say
 from scrimmage._evaluation import evaluate, probe
-from scrimmage._folder import RunFolder
+from scrimmage._folder import ANSWERS, RunFolder
 from scrimmage._job import Job
 
 POLICY = "api"
-ANSWERS = "api_answers.jsonl"
 
 
 @dataclass(frozen=True, config=CHECKED, kw_only=True)
@@ -52,8 +51,6 @@ def settle_api(config: dict[str, Any], typed: Sequence[str]) -> Api | None:
         )
     if "decoding=constrained" in typed:
         raise UsageError("An endpoint cannot be constrained. Drop decoding=constrained.")
-    if config["model"]["adapter"]:
-        raise UsageError("policy=api loads no adapter. Drop it or model.adapter.")
     config["decoding"] = "free"
     with blaming("api"):
         return Api(**node)

@@ -1,10 +1,9 @@
 """The edge: config becomes objects here, and every mistake in it is found before any long work."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hydra import compose, initialize_config_module
-from hydra.core.global_hydra import GlobalHydra
+from hydra import compose
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from algos._game import Arena
@@ -149,18 +148,3 @@ def _levels(settings: Settings, env: Env, otherwise: Sequence[str]) -> list[str]
 def _probe(resolved: Mapping[str, Any], name: str) -> Arena:
     new_env = build(resolved, "env", partial=True)
     return arena_from(resolved, lambda: new_env().probes()[name])
-
-
-def config_keys() -> list[str]:
-    """Every key of the default config, for suggesting what a mistyped one meant."""
-
-    def walk(node: Any, prefix: str) -> Iterator[str]:
-        for key, value in node.items():
-            if key != "_target_":
-                yield f"{prefix}{key}"
-            if isinstance(value, dict):
-                yield from walk(value, f"{prefix}{key}.")
-
-    GlobalHydra.instance().clear()
-    with initialize_config_module("conf", version_base="1.3"):
-        return list(walk(OmegaConf.to_container(compose("config")), ""))

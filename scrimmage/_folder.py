@@ -15,11 +15,11 @@ from rlenvs import UsageError
 from scrimmage._files import require_format, write_text
 from scrimmage._records import FORMAT, EpisodeRecord, Launch, Outcome, Summary
 
-LOCK, TRACEBACK = ".lock", "traceback.txt"
+LOCK, TRACEBACK, ANSWERS = ".lock", "traceback.txt", "api_answers.jsonl"
 LOGS = ("metrics.jsonl", "episodes.jsonl")
 _OURS = (
     *(*LOGS, "adapter", "best_adapter", "best_model", "checkpoints", "model"),
-    *("report.html", "versions.json", "api_answers.jsonl"),
+    *("report.html", "versions.json", ANSWERS),
 )
 _FREE_TO_CHANGE = (  # none changes the result
     *("audit", "baseline", "logger", "train.save_every", "gpu_tier.checkpointing"),

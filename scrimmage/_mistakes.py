@@ -4,15 +4,17 @@ import errno
 import os
 import re
 import sys
+from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from rlenvs import UsageError
-from scrimmage._config import config_keys
+from scrimmage._composing import composing
 from scrimmage._secrets import hidden
 
 OWN_OPTION = "Your own goes in"
@@ -65,7 +67,7 @@ def explain(error: BaseException) -> str:
     if unknown := re.match(r"Could not override '([^']+)'", text):
         key = unknown[1]
         return (
-            f"Unknown setting '{key}'.{_hint(key, config_keys())} "
+            f"Unknown setting '{key}'.{_hint(key, _usual_keys())} "
             "--help lists those of the options chosen, and a leading + adds a reward weight."
         )
     if text.startswith("Ambiguous value"):
@@ -78,3 +80,15 @@ def _hint(name: str, known: list[str]) -> str:
     close = get_close_matches(name, known, n=1, cutoff=0.9) or same_ending
     close = close or get_close_matches(name, known, n=1)
     return f" Did you mean '{close[0]}'?" if close and close[0] != name else ""
+
+
+def _usual_keys() -> list[str]:
+    def walk(node: Any, prefix: str) -> Iterator[str]:
+        for key, value in node.items():
+            if key != "_target_":
+                yield f"{prefix}{key}"
+            if isinstance(value, dict):
+                yield from walk(value, f"{prefix}{key}.")
+
+    with composing() as compose:
+        return list(walk(OmegaConf.to_container(compose([])[0]), ""))

@@ -2,8 +2,9 @@
 
 import os
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from omegaconf import DictConfig
 
@@ -36,9 +37,11 @@ def help_the_leader(config: DictConfig) -> None:
     for number in STOP_SIGNALS:  # the leader saves the run, and its end is theirs
         signal.signal(number, signal.SIG_IGN)
     _crew.join(config.gpu_tier.device)
-    with suppress(_crew.CrewError):
+    try:
         _crew.follow()
         _crew.leave()
+    except _crew.CrewError as error:  # mostly the leader's end, but it may be this one's own fault
+        print(f"Process {os.environ['RANK']} has stopped: {error.__cause__}", file=sys.stderr)
 
 
 @contextmanager

@@ -6,11 +6,11 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from accelerate.state import AcceleratorState
 from torch import nn
 
 from algos._attention import IN_BLOCKS
-from algos._course import MAX_GRAD_NORM
+from algos._crew import reset_accelerate
+from algos._optimiser import MAX_GRAD_NORM
 from algos.hardware import Hardware
 
 
@@ -64,4 +64,4 @@ def lent(network: Any, *, dropout: bool, trees: bool = False) -> Iterator[Any]:
             vars(module).pop("forward", None)
             vars(module).update({"forward": forward} if forward else {})
         network.eval().zero_grad()
-        AcceleratorState._reset_state(reset_partial_state=True)
+        reset_accelerate()

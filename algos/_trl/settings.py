@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from accelerate.state import AcceleratorState
 from trl.trainer.grpo_config import GRPOConfig
 
 from algos import _crew
@@ -151,7 +150,7 @@ def check(
         except (TypeError, ValueError) as error:
             raise UsageError(f"TRL refuses the engine's settings: {error}") from error
         finally:
-            AcceleratorState._reset_state(reset_partial_state=True)
+            _crew.reset_accelerate()
 
 
 def _beyond_trl(algorithm: PolicyGradient, decoding: Decoding) -> str | None:

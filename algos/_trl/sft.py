@@ -16,10 +16,9 @@ from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
 from algos import _crew
-from algos._course import Patience
 from algos._demos import Demo
 from algos._language_model import LanguageModel
-from algos._optimiser import adamw
+from algos._optimiser import Patience, adamw
 from algos._tree import pack, split_by_budget
 from algos._trl.lending import common_settings, lent
 from algos.trainers import Supervised

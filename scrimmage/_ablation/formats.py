@@ -19,7 +19,6 @@ _METHOD = (
     "Intervals are 95% t intervals over training seeds and scenarios. p has Holm's correction "
     "within its table, and decides the verdict. Tokens and minutes are one run's, in training."
 )
-_TOKENS, _SECONDS = ("tokens/sampler", "tokens/computed"), ("seconds/rollout", "seconds/update")
 _FIGURES = (
     *("seeds", "score [95%]", "IQM", "untrained"),
     *("difference [95%]", "p", "verdict", "tokens", "minutes"),
@@ -49,8 +48,8 @@ def _grid(table: Table) -> Grid:
             _interval(row.gap, "+") if row.gap else "",
             "" if row.p_holm is None else f"{row.p_holm:.2g}",
             row.verdict,
-            f"{row.cost(*_TOKENS):,.0f}",
-            f"{row.cost(*_SECONDS) / 60:.1f}",
+            "" if row.tokens is None else f"{row.tokens:,.0f}",
+            f"{row.seconds / 60:.1f}",
         ]
         lines.append([*row.values, *figures])
     for name, scores in table.references.items():
@@ -150,8 +149,8 @@ def _numbers(table: Table, row: Row) -> dict[str, object]:
         "p": row.gap and row.gap.p,
         "p_holm": row.p_holm,
         "verdict": row.verdict,
-        "tokens": row.cost(*_TOKENS),
-        "seconds": row.cost(*_SECONDS),
+        "tokens": row.tokens,
+        "seconds": row.seconds,
     }
 
 

@@ -51,7 +51,18 @@ class Row:
         untrained = run.summary.mode == "eval" and not run.settings.get("model.adapter")
         return untrained or len(self.runs) >= FEWEST_SEEDS
 
-    def cost(self, *keys: str) -> float:
+    @property
+    def tokens(self) -> float | None:
+        """None under engine=trl, which does not count them."""
+        played = [step for run in self.runs for step in run.rows if "reward" in step]
+        counted = all("tokens/sampler" in step for step in played)
+        return self._cost("tokens/sampler", "tokens/computed") if counted else None
+
+    @property
+    def seconds(self) -> float:
+        return self._cost("seconds/rollout", "seconds/update")
+
+    def _cost(self, *keys: str) -> float:
         """A run's total of these metrics, on average."""
         steps = [step for run in self.runs for step in run.rows]
         return sum(step.get(key, 0) for step in steps for key in keys) / len(self.runs)

@@ -95,6 +95,15 @@ def test_the_gradient_is_that_of_the_chosen_tokens_alone(
     assert figures["sampler_gap"] < 1e-4
 
 
+def test_entropy_is_logged_for_each_token_whatever_the_loss_is_divided_by():
+    model = small_model()
+    episodes, entropy = sampled_episodes(model), {}
+    for divisor in ("tokens", 32):
+        learner = Learner(model, replace(PLAIN, average_over=divisor), 0.9)
+        entropy[divisor] = learner.update(episodes, [[1.0] * 2] * 4, 0.0)["entropy"]
+    assert entropy[32] == pytest.approx(entropy["tokens"])
+
+
 def test_an_episode_with_no_choice_enters_no_divisor():
     model = small_model()
     episodes = sampled_episodes(model)
