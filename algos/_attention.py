@@ -19,10 +19,11 @@ IN_BLOCKS = "sdpa_in_blocks"  # as an attention implementation; it is sdpa for a
 _LEAST_BLOCK = {"cpu": 16, "cuda": 1024}  # nodes, below which a call costs more than it saves
 _MOST_WASTE = 1.15  # scores computed in a block, over those that count
 _GATHERING = 16  # to copy a key for a further block costs about as much as this many scores
+_NEARLY_ALL = 0.5  # of the keys, above which masking the rest is cheaper than copying these
 
 
 class _Blocks(NamedTuple):
-    masks: list[Tensor]  # each [nodes x heads that share a key, keys]
+    masks: list[Tensor]  # each [nodes, keys], repeated for any heads that are folded into rows
     nodes: list[int]  # in each
     keys: Tensor | None  # those of each block in turn; None for one block that has them all
 
@@ -40,16 +41,21 @@ def tree_mask(sees: NDArray[np.bool_], network: Any) -> dict[str, Any]:
     if config._attn_implementation != IN_BLOCKS:
         return {"attention_mask": additive(sees)[None, None]}
     blocks = list(_blocks(sees, _LEAST_BLOCK[network.device.type]))
+    if len(blocks) == 1 and len(blocks[0][1]) > _NEARLY_ALL * sees.shape[1]:
+        blocks, keys = [(sees, np.arange(sees.shape[1]))], None
+    else:
+        keys = torch.from_numpy(np.concatenate([own for _, own in blocks])).to(network.device)
+    # As further rows, the heads that share a key read it once. Apart, they need less of a mask,
+    # and divide a backward pass better among threads.
     sharing = config.num_attention_heads // config.num_key_value_heads
-    keys = np.concatenate([keys for _, keys in blocks])
-    has_all = len(blocks) == 1 and len(keys) == sees.shape[1]
+    folded = 1 if torch.is_grad_enabled() else sharing
     return {
         # It fits nothing, so a layer that ignored the blocks would fail and not attend everywhere.
         "attention_mask": additive(sees[:0, :0])[None, None],
         "blocks": _Blocks(
-            [additive(rows[:, keys]).repeat(sharing, 1) for rows, keys in blocks],
+            [additive(rows[:, own]).repeat(folded, 1) for rows, own in blocks],
             [len(rows) for rows, _ in blocks],
-            None if has_all else torch.from_numpy(keys).to(network.device),
+            keys,
         ),
     }
 
@@ -89,16 +95,17 @@ def _attend(
             states = states.transpose(0, 2).index_select(0, blocks.keys).transpose(0, 2)
         return torch.split(states, [mask.shape[1] for mask in blocks.masks], dim=2)
 
-    heads, width, outputs = query.shape[1], query.shape[3], []
+    key_heads, width, outputs = key.shape[1], query.shape[3], []
     parts = (query.split(blocks.nodes, dim=2), by_block(key), by_block(value), blocks.masks)
     for queries, keys, values, mask in zip(*parts, strict=True):
-        # Heads that share a key become further rows, so that the key is not copied for each.
-        rows = queries.reshape(1, keys.shape[1], -1, width)
+        rows = queries.reshape(key_heads, -1, len(mask), width)
+        shape = (-1, rows.shape[1], -1, -1)
+        keys, values = keys.transpose(0, 1).expand(shape), values.transpose(0, 1).expand(shape)
         mixed = torch.nn.functional.scaled_dot_product_attention(
             rows, keys, values, mask, scale=options.get("scaling")
         )
-        outputs.append(mixed.unflatten(2, (heads // keys.shape[1], -1)).permute(0, 3, 1, 2, 4))
-    return torch.cat(outputs, dim=1).flatten(2, 3), None
+        outputs.append(mixed.reshape(queries.shape).transpose(1, 2))
+    return torch.cat(outputs, dim=1), None
 
 
 AttentionInterface.register(IN_BLOCKS, _attend)

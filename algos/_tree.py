@@ -1,6 +1,8 @@
 """Token sequences as a tree, in which each distinct prefix is one node."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -102,25 +104,28 @@ def split_by_budget(
     With `shared`, a batch is a tree. Otherwise it is rows, padded to the longest. Each sequence may
     yet grow by `extra` tokens. One that is over the budget by itself takes others with it for half
     its length more, or else each turn of a long conversation would compute the whole past again.
+    A batch may end early, where that leaves less to compute again.
     """
-    batches: list[list[int]] = []
-    size = longest = 0
-    previous: Sequence[int] = ()
-    for index in sorted(range(len(sequences)), key=lambda i: tuple(sequences[i])):
-        sequence = sequences[index]
-        alone = len(sequence) + extra
-        if shared:
-            grown = size + alone - _common_length(previous, sequence)
-        else:
-            grown = max(longest, alone) * (len(batches[-1]) + 1 if batches else 1)
-        limit = budget if max(longest, alone) <= budget else 3 * max(longest, alone) // 2
-        if batches and grown <= limit:
-            batches[-1].append(index)
-            size, longest = grown, max(longest, alone)
-        else:
-            batches.append([index])
-            size = longest = alone
-        previous = sequence
+    order = sorted(range(len(sequences)), key=lambda i: tuple(sequences[i]))
+    ordered = [sequences[index] for index in order]
+    # What each has in common with the one before, and so what a cut there would compute twice.
+    common = [0, *(_common_length(*pair) if shared else 0 for pair in pairwise(ordered))]
+    batches, start = [], 0
+    while start < len(order):
+        stop = len(order)
+        size = longest = len(ordered[start]) + extra
+        least_waste = inf
+        for at in range(start + 1, len(order)):
+            if common[at] / size <= least_waste:
+                cut, least_waste = at, common[at] / size
+            alone = len(ordered[at]) + extra
+            longest = max(longest, alone)
+            size = size + alone - common[at] if shared else longest * (at + 1 - start)
+            if size > (budget if longest <= budget else 3 * longest // 2):
+                stop = cut
+                break
+        batches.append(order[start:stop])
+        start = stop
     return batches
 
 

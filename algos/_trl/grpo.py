@@ -128,10 +128,8 @@ class _Process(TrainerCallback):
         if self._is_sharded():  # which takes a model apart, and the run still needs a whole one
             model = self._source._load(model.hardware, plan.seed)
             model.restore(self._model.trainable())
-            for parameter in model.network.parameters():  # some are stored by column
-                parameter.data = parameter.data.contiguous()
         prompts = [""] * plan.rollout.groups * plan.steps  # `_rows` chooses the tasks
-        with lent(model.network, dropout=False) as network:
+        with lent(model.network, dropout=False, stock=True) as network:
             self._trainer = GRPOTrainer(
                 network,
                 _reward,

@@ -10,6 +10,7 @@ from torch import nn
 
 from algos._attention import IN_BLOCKS
 from algos._crew import reset_accelerate
+from algos._lora import as_stock
 from algos._optimiser import MAX_GRAD_NORM
 from algos.hardware import Hardware
 
@@ -30,7 +31,7 @@ def common_settings(hardware: Hardware) -> dict[str, Any]:
 
 
 @contextmanager
-def lent(network: Any, *, dropout: bool, trees: bool = False) -> Iterator[Any]:
+def lent(network: Any, *, dropout: bool, stock: bool) -> Iterator[Any]:
     """TRL leaves the model patched and in training mode, and Accelerate set up its own way."""
     forwards = {module: vars(module).get("forward") for module in network.modules()}
     # TRL's own `disable_dropout` misses that of attention.
@@ -48,8 +49,9 @@ def lent(network: Any, *, dropout: bool, trees: bool = False) -> Iterator[Any]:
     if adapters:  # or each checkpoint would ask the hub whether the vocabulary has changed
         network.save_pretrained = partial(network.save_pretrained, save_embedding_layers=False)
     attention = text._attn_implementation
-    if attention == IN_BLOCKS and not trees:
-        text._attn_implementation = "sdpa"  # by TRL's name
+    if stock:
+        as_stock(network)
+        text._attn_implementation = "sdpa" if attention == IN_BLOCKS else attention
     try:
         yield network
     finally:

@@ -75,7 +75,7 @@ class SupervisedTrainer:
         with (
             TemporaryDirectory() as unused,
             _crew.alone(),
-            lent(self._model.network, dropout=True, trees=True) as network,
+            lent(self._model.network, dropout=True, stock=False) as network,
         ):
             trainer = _PackingTrainer(
                 network,
@@ -145,7 +145,8 @@ class _PackingTrainer(SFTTrainer):
     as_tree: bool
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        network, lengths = self.model, inputs["attention_mask"].sum(dim=1).tolist()
+        network: Any = self.model
+        lengths = inputs["attention_mask"].sum(dim=1).tolist()
         rows = zip(inputs["input_ids"].tolist(), lengths, strict=True)
         contexts = [tuple(row[: length - 1]) for row, length in rows]
         packed, places = pack(contexts, network, shared=self.as_tree)
@@ -159,7 +160,7 @@ class _PackingTrainer(SFTTrainer):
         self.state.num_input_tokens_seen += packed["input_ids"].numel()
         with network.get_decoder().register_forward_hook(keep_wanted):
             packed["shift_labels"] = following[taught][None]
-            return super().compute_loss(model, packed, *args, **kwargs)
+            return super().compute_loss(model, packed, *args, **kwargs)  # type: ignore[no-untyped-call]
 
 
 class _Steps(TrainerCallback):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos import _scoring
+from algos._lora import as_stock
 from algos._scoring import MicroBatches
 from algos._tree import PrefixTree, split_by_budget
 from algos.sampling import Choice, Completion
@@ -126,6 +127,11 @@ def test_a_conversation_longer_than_the_budget_still_shares_its_past():
     assert len(split_by_budget(turns, 50, shared=True)) == 1
 
 
+def test_conversations_are_divided_from_each_other_and_not_in_their_middle():
+    turns = [[0] * 5 + [own] * length for own in (1, 2, 3) for length in range(10, 101, 10)]
+    assert split_by_budget(turns, 50, shared=True) == [[*range(at, at + 10)] for at in (0, 10, 20)]
+
+
 def bushy_completions(groups, rng):
     """Deep and wide enough for attention in many blocks."""
     words = partial(rng.choices, range(300))
@@ -181,15 +187,22 @@ def test_a_turn_over_the_budget_keeps_about_a_budget_of_activations():
     assert relative_error(found, expected) < 1e-5
 
 
-def test_the_adapter_acts_as_under_pefts_own_forward():
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
+def test_the_adapter_and_its_gradient_are_as_under_pefts_own_forward(dtype, tolerance):
     model, ids = small_model("qwen2"), torch.tensor([[5, 6, 7]])
+    for parameter in model.network.parameters():
+        parameter.data = parameter.data.to(torch.float32 if parameter.requires_grad else dtype)
 
-    def logits():
+    def outcomes():
         with model.network.disable_adapter():
-            without = model.network(ids).logits
-        return torch.stack([without, model.network(ids).logits])
+            without = model.network(ids).logits.float()
+        model.network.zero_grad()
+        (logits := model.network(ids).logits.float()).square().sum().backward()
+        return without.detach(), logits.detach(), gradient(model)
 
-    streamlined = logits()
-    assert sum(bool(vars(each).pop("forward", None)) for each in model.network.modules()) == 2 * 8
-    assert torch.allclose(streamlined, logits(), atol=1e-5)
-    assert not torch.allclose(*streamlined, atol=1e-2)
+    streamlined = outcomes()
+    as_stock(model.network)
+    assert sum("forward" in vars(each) for each in model.network.modules()) == 2  # checkpointing
+    for found, expected in zip(streamlined, outcomes(), strict=True):
+        assert relative_error(found, expected) < tolerance
+    assert relative_error(*streamlined[:2]) > 0.2
