@@ -7,15 +7,14 @@ import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 
-_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_FEW_ROWS = 128
 
 
 def streamline_lora(network: Any) -> None:
     for layer in filter(_is_plain_lora, network.modules()):
         parts = (layer.lora_dropout["default"], layer.lora_A["default"], layer.lora_B["default"])
         layer.forward = partial(_lora, layer, *parts)
-    head = network.get_output_embeddings()
-    if head.__class__ is nn.Linear:
+    if _is_plain_linear(head := network.get_output_embeddings()):
         head.forward = partial(_linear, head)
 
 
@@ -26,10 +25,14 @@ def as_stock(network: Any) -> None:
             del layer.forward
 
 
+def _is_plain_linear(layer: Any) -> bool:
+    return type(layer) is nn.Linear  # not a subclass, such as a quantised one
+
+
 def _is_plain_lora(layer: Any) -> bool:
     return (
         type(layer) is LoraLinear
-        and type(layer.base_layer) is nn.Linear
+        and _is_plain_linear(layer.base_layer)
         and layer.base_layer.weight.dtype != torch.float16  # too narrow for a new adapter's product
         and not layer.lora_variant
         and layer.lora_B["default"].bias is None
@@ -50,24 +53,9 @@ def _lora(layer: Any, dropout: Any, first: Any, second: Any, inputs: Tensor, **o
 
 
 def _linear(layer: Any, inputs: Tensor) -> Any:
-    weight = layer.weight
-    suits = _HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32 and inputs.numel()
-    if not suits or weight.requires_grad or layer.bias is not None:
+    """Over the few rows of a decoding pass, MKL is quicker with the weight on the left."""
+    weight, rows = layer.weight, inputs.flatten(0, -2)
+    suits = weight.is_cpu and weight.dtype == torch.float32 and layer.bias is None
+    if not suits or len(rows) > _FEW_ROWS:
         return nn.functional.linear(inputs, weight, layer.bias)
-    return (_Frozen.apply if inputs.requires_grad else _by_onednn)(inputs, weight)
-
-
-def _by_onednn(inputs: Tensor, weight: Tensor) -> Any:
-    """Torch gives float32 to MKL, which on AMD's CPUs takes half as long again over few rows."""
-    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, None, "none", [], "")
-
-
-class _Frozen(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Any:
-        ctx.weight = weight
-        return _by_onednn(inputs, weight)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _by_onednn(gradient, ctx.weight.T), None
+    return (weight @ rows.T).T.contiguous().unflatten(0, inputs.shape[:-1])
