@@ -24,6 +24,7 @@ class Gatherer:
         self._algorithm, self._course, self._rollout = algorithm, course, rollout
         self._progress, self._attrition = Progress(), Attrition()
         self._ongoing: list[Game] = []
+        self._steps_done = 0
 
     def gather(self, player: Player, step: int) -> tuple[list[Group], dict[str, float]]:
         """The groups to train on, and figures about all that were played."""
@@ -47,6 +48,10 @@ class Gatherer:
             if not sieve or len(kept) == self._rollout.groups or refills == sieve.max_refills:
                 break
             refills, seed = refills + 1, derive_seed(seed)
+        self._steps_done += 1
+        # Episodes begun together would stay in step, and each batch would be all of one turn.
+        if self._steps_done < self._rollout.groups:
+            del self._ongoing[:1]
         lost = self._attrition.note(asked, played)
         # One of each group, since its members share their luck. A branch's first carries on.
         record(self._progress, [group.episodes[0] for group in played])
@@ -56,6 +61,7 @@ class Gatherer:
     def state_dict(self) -> dict[str, Any]:
         return {
             "progress": asdict(self._progress),
+            "gathered": self._steps_done,
             "ongoing": [
                 {"task": asdict(game.task), "replies": [turn.reply for turn in game.turns]}
                 for game in self._ongoing
@@ -64,6 +70,7 @@ class Gatherer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._progress, self._ongoing = Progress(**state["progress"]), []
+        self._steps_done = state["gathered"]
         for saved in state["ongoing"]:
             self._ongoing.append(self._course.arena.start(Task(**saved["task"])))
             for reply in saved["replies"]:

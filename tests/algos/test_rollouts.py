@@ -2,10 +2,14 @@ from functools import partial
 from itertools import count
 from math import nan
 from threading import Barrier
+from types import SimpleNamespace
 
 import pytest
 
+from algos._course import Course
 from algos._game import ReferencePlayer, Reply
+from algos._gathering import Gatherer
+from algos.curricula import OneLevel
 from algos.rollouts import Branches, Episodes
 from rlenvs import Env, Step, Task, UsageError
 from rlenvs._chance import episode_seed
@@ -58,6 +62,20 @@ def test_a_branch_earns_its_own_reward_and_the_estimate_and_the_first_one_plays_
         assert group.episodes[0].task.seed == 0
         first_replies.append(turns[0].reply)
     assert ongoing == []
+
+
+def test_followed_episodes_fall_out_of_step_and_stay_so_after_a_resume():
+    def gatherer():
+        course = Course(arena_of(partial(Signs, rounds=4), {"point": 1.0}), OneLevel("default"), 0)
+        return Gatherer(SimpleNamespace(group_filter=None, overlong=None), course, Branches(4, 2))
+
+    state, turns_in = gatherer().state_dict(), []
+    for step in range(1, 9):
+        (resumed := gatherer()).load_state_dict(state)
+        resumed.gather(RANDOM, step)
+        state = resumed.state_dict()
+        turns_in.append(sorted(len(game["replies"]) for game in state["ongoing"]))
+    assert turns_in == [[1, 1, 1], [1, 2, 2], *[[1, 2, 3]] * 6]
 
 
 def test_continuations_draw_new_luck_that_the_whole_group_shares():
