@@ -54,7 +54,7 @@ class Gradients:
         def attempt() -> list[Reading]:
             found: dict[int, Reading] = {}
             for batch in self._micro_batches(completions):
-                log_prob, _, states = batch.score(self._model, self._temperature)
+                log_prob, *_, states = batch.score(self._model, self._temperature)
                 values = self.head(states).tolist() if self._critic else [0.0] * len(batch.members)
                 readings = map(Reading, batch.by_member(log_prob), values)
                 found |= dict(zip(batch.members, readings, strict=True))
@@ -88,7 +88,7 @@ class Gradients:
         self, batch: MicroBatch, members: list[Sample], turns: int
     ) -> tuple[dict[str, Tensor], list[list[float]]]:
         """This micro-batch's share of the loss and of its parts, and its log-probabilities."""
-        log_prob, entropy, states = batch.score(self._model, self._temperature)
+        log_prob, entropy, neglect, states = batch.score(self._model, self._temperature)
         present = batch.by_member(log_prob)
         by_token = [
             (choice.listed, each.advantage, each.weight, old)
@@ -99,7 +99,7 @@ class Gradients:
         reference = None
         if self._loss.needs_reference:
             reference = log_prob.new_tensor([x for each in members for x in each.reference or ()])
-        tokens = Tokens(log_prob, entropy, old, reference, advantage, listed)
+        tokens = Tokens(log_prob, entropy, old, reference, advantage, listed, neglect)
         parts = {name: part @ weight for name, part in self._loss(tokens).items()}
         if self._critic:
             errors = self.head(states) - log_prob.new_tensor([each.target for each in members])

@@ -19,7 +19,7 @@ from algos.sampling import Completion
 
 _Sequence = list[Sample]  # all that the policy chose in one episode
 
-_MEANS = ("entropy", "kl", "clip_fraction")
+_MEANS = ("entropy", "neglect", "kl", "clip_fraction")
 
 
 class Learner:

@@ -1,4 +1,4 @@
-"""The log-probability and entropy of each chosen token, in one pass over a micro-batch."""
+"""Each chosen token's log-probability, and its distribution's spread, over a micro-batch."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,6 +20,7 @@ _LEAST_LOG = -1e4  # stands for -inf, whose product with a probability of 0 is n
 class Scores(NamedTuple):
     log_prob: Tensor  # [choices]
     entropy: Tensor  # [choices]
+    neglect: Tensor  # [choices] KL(uniform over the support ‖ policy); 0 unless it is listed
     states: Tensor  # [members, width] at each prompt's last token, if they were asked for
 
 
@@ -33,6 +34,7 @@ class MicroBatch:
     logit_of_support: list[int]
     support_of_choice: list[int]
     chosen: list[int]
+    listed: list[bool]  # by choice
     choice_counts: list[int]  # by member
     logit_of_prompt: list[int]
 
@@ -45,15 +47,16 @@ class MicroBatch:
         head = model.network.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])):
             logits = model.network(**self.inputs, use_cache=False).logits
-        log_prob, entropy = _OfChoices.apply(logits, self, temperature)  # type: ignore[no-untyped-call]
-        return Scores(log_prob, entropy, states[0][self.logit_of_prompt])
+        log_prob, entropy, neglect = _OfChoices.apply(logits, self, temperature)  # type: ignore[no-untyped-call]
+        neglect = neglect * neglect.new_tensor(self.listed)
+        return Scores(log_prob, entropy, neglect, states[0][self.logit_of_prompt])
 
     def by_member(self, by_choice: Tensor) -> list[list[float]]:
         return [own.tolist() for own in by_choice.detach().cpu().split(self.choice_counts)]
 
 
 class _OfChoices(torch.autograd.Function):
-    """From logits to each choice's log-probability and entropy, a few distributions at a time.
+    """From logits to each choice's scores, a few distributions at a time.
 
     Left to itself, autograd would keep six more tensors of the logits' size.
     """
@@ -61,27 +64,36 @@ class _OfChoices(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, logits: Tensor, batch: MicroBatch, temperature: float
-    ) -> tuple[Tensor, Tensor]:
-        ctx.batch, ctx.temperature = batch, temperature
-        log_prob, entropy = logits.new_empty((2, len(batch.chosen)), dtype=torch.float32)
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        ctx.batch, ctx.temperature, ctx.any_listed = batch, temperature, any(batch.listed)
+        log_prob, entropy, neglect = (
+            logits.new_zeros(len(batch.chosen), dtype=torch.float32) for _ in range(3)
+        )
         for _, rows, (choices, row, token) in _distributions(logits, batch, temperature):
             log_prob[choices] = rows[row, token]
             entropy[choices] = -torch.linalg.vecdot(rows.exp(), rows.clamp(min=_LEAST_LOG))[row]
-        log_prob, entropy = log_prob.clone(), entropy.clone()
+            if ctx.any_listed:
+                options = (rows > -torch.inf).sum(dim=1)
+                mean = rows.nan_to_num(neginf=0).sum(dim=1) / options
+                neglect[choices] = -(mean + options.log())[row]
         ctx.save_for_backward(logits, entropy)
-        return log_prob, entropy
+        return log_prob, entropy, neglect
 
     @staticmethod
-    def backward(ctx: Any, by_log_prob: Tensor, by_entropy: Tensor) -> tuple[Tensor, None, None]:
-        """By a logit, a log-probability has slope [chosen] - p, and the entropy -p (log p + H)."""
+    def backward(ctx: Any, *by_score: Tensor) -> tuple[Tensor, None, None]:
+        """The slopes by a logit are [chosen] - p, -p (log p + entropy) and p - 1 / options."""
         logits, entropy = ctx.saved_tensors
         gradient = torch.zeros_like(logits)
-        by_log_prob, by_entropy = by_log_prob / ctx.temperature, by_entropy / ctx.temperature
-        weights = torch.stack([by_log_prob + by_entropy * entropy, by_entropy], dim=1)
+        by_log_prob, by_entropy, by_neglect = (each / ctx.temperature for each in by_score)
+        by_p = by_log_prob + by_entropy * entropy - by_neglect
+        weights = torch.stack([by_p, by_entropy, by_neglect], dim=1)
         for at, rows, (choices, row, token) in _distributions(logits, ctx.batch, ctx.temperature):
-            summed = rows.new_zeros(len(rows), 2).index_add_(0, row, -weights[choices])
-            level, slope = summed[:, :1], summed[:, 1:]
+            summed = rows.new_zeros(len(rows), 3).index_add_(0, row, -weights[choices])
+            level, slope, pull = summed.split(1, dim=1)
+            allowed = rows > -torch.inf if ctx.any_listed else None
             part = rows.exp().mul_(rows.clamp_(min=_LEAST_LOG).mul_(slope).add_(level))
+            if allowed is not None:
+                part += allowed * (pull / allowed.sum(dim=1, keepdim=True))
             part.index_put_((row, token), by_log_prob[choices], accumulate=True)
             gradient.index_add_(0, at, part.to(gradient.dtype))
         return gradient, None, None
@@ -124,7 +136,7 @@ class MicroBatches:
     def _pack(self, members: list[int]) -> MicroBatch:
         contexts = [self._contexts[i] for i in members]
         inputs, places = pack(contexts, self._model.network, shared=self._shared)
-        keys, chosen, prompt_ends = [], [], []
+        keys, chosen, listed, prompt_ends = [], [], [], []
         for member, place in zip(members, places, strict=True):
             completion = self._completions[member]
             if self._with_states:
@@ -132,6 +144,7 @@ class MicroBatches:
             for choice in completion.choices:
                 keys.append((place[len(completion.prompt) + choice.index - 1], choice.support))
                 chosen.append(completion.tokens[choice.index])
+                listed.append(choice.listed)
         distributions, support_of_choice = distinct(keys)
         positions = sorted({position for position, _ in distributions} | {*prompt_ends})
         keep = torch.zeros_like(inputs["input_ids"], dtype=torch.bool)
@@ -144,6 +157,7 @@ class MicroBatches:
             logit_of_support=[rank[position] for position, _ in distributions],
             support_of_choice=support_of_choice,
             chosen=chosen,
+            listed=listed,
             choice_counts=[len(self._completions[member].choices) for member in members],
             logit_of_prompt=[rank[position] for position in prompt_ends],
         )

@@ -22,6 +22,7 @@ class Tokens(NamedTuple):
     reference_log_prob: Tensor | None
     advantage: Tensor
     listed: Tensor  # 1 for a choice among listed alternatives, 0 for free text
+    neglect: Tensor  # KL(uniform over the listed alternatives ‖ policy); 0 for free text
 
     @property
     def ratio(self) -> Tensor:
@@ -42,7 +43,7 @@ class Loss(Protocol):
 
 @dataclass(frozen=True, config=CHECKED, kw_only=True)
 class _Regularised:
-    """policy loss + kl_weight * KL - entropy_weight * entropy"""
+    """policy loss + kl_weight * KL - entropy_weight * entropy + neglect_weight * neglect"""
 
     # A number is a constant length to divide each sequence's sum by.
     average_over: Literal["sequences", "tokens"] | PositiveInt
@@ -50,6 +51,8 @@ class _Regularised:
     entropy_weight: NonNegativeFloat
     # A bonus strong enough to keep every listed action in play would turn free text to noise.
     entropy_over: Literal["listed", "all"]
+    # Entropy's gradient vanishes with an action's probability, so it cannot bring one back.
+    neglect_weight: NonNegativeFloat = 0.0
 
     @property
     def needs_reference(self) -> bool:
@@ -64,10 +67,12 @@ class _Regularised:
 
     def _parts(self, tokens: Tokens, policy_loss: Tensor, ratio: Tensor) -> dict[str, Tensor]:
         bonus = tokens.entropy * (tokens.listed if self.entropy_over == "listed" else 1)
+        spread = self.entropy_weight * bonus - self.neglect_weight * tokens.neglect
         parts = {
-            "loss": policy_loss - self.entropy_weight * bonus,
+            "loss": policy_loss - spread,
             "policy_loss": policy_loss,
             "entropy": tokens.entropy,
+            "neglect": tokens.neglect,
         }
         if tokens.reference_log_prob is not None:
             gap = tokens.reference_log_prob - tokens.log_prob

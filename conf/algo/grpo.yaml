@@ -10,6 +10,7 @@ loss:
   kl_weight: 0.01
   entropy_weight: 0.5
   entropy_over: listed # choices that the grammar lists; `all` takes in free text
+  neglect_weight: 0.0
 standardise_batch: false
 critic: null
 group_filter: null

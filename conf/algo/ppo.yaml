@@ -20,6 +20,7 @@ loss:
   kl_weight: 0.0
   entropy_weight: 0.1
   entropy_over: listed
+  neglect_weight: 0.0
 epochs: 2
 mini_batches: 2
 learning_rate: 1e-4

@@ -10,6 +10,7 @@ loss:
   kl_weight: 0.0
   entropy_weight: 0.3
   entropy_over: listed
+  neglect_weight: 0.0
 learning_rate: 3e-4
 schedule: linear
 warmup_share: 0.03

@@ -7,6 +7,7 @@ loss:
   kl_weight: 0.0
   entropy_weight: 0.02 # smaller than GRPO's, since the advantage is in units of reward
   entropy_over: listed
+  neglect_weight: 0.0
 learning_rate: 3e-4
 schedule: linear
 warmup_share: 0.03

@@ -43,6 +43,7 @@ def test_loss_by_hand():
         reference_log_prob=ratios.log() - 1 + log(2),
         advantage=torch.tensor([1.0, -1.0, 1.0, -1.0]),
         listed=torch.tensor([1.0, 1.0, 0.0, 0.0]),
+        neglect=torch.tensor([3.0, 0.5, 0.0, 0.0]),
     )
     loss = replace(PLAIN, clip_high=0.28, kl_weight=0.1, entropy_weight=0.05, entropy_over="listed")
     parts, k3 = loss(tokens), exp(log(2)) - log(2) - 1
@@ -54,6 +55,8 @@ def test_loss_by_hand():
     assert bonus.tolist() == pytest.approx([0.1, 0.1, 0, 0], abs=1e-6)
     bonus = torch.tensor(without_bonus) - replace(loss, entropy_over="all")(tokens)["loss"]
     assert bonus.tolist() == pytest.approx([0.1] * 4, abs=1e-6)
+    penalty = replace(loss, neglect_weight=0.2)(tokens)["loss"] - parts["loss"]
+    assert penalty.tolist() == pytest.approx([0.6, 0.1, 0, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize("average_over", ["sequences", "tokens"])
@@ -166,7 +169,8 @@ def test_a_value_that_is_not_finite_reaches_neither_weights_nor_optimiser(source
 def test_reinforce_by_hand():
     log_prob = torch.tensor([-1.0, -2.0], requires_grad=True)
     ones = torch.ones(2)
-    tokens = Tokens(log_prob, 3 * ones, log_prob.detach(), None, torch.tensor([2.0, -0.5]), ones)
+    advantage = torch.tensor([2.0, -0.5])
+    tokens = Tokens(log_prob, 3 * ones, log_prob.detach(), None, advantage, ones, ones)
     loss = Reinforce(average_over="tokens", kl_weight=0, entropy_weight=0.1, entropy_over="all")
     assert loss(tokens)["loss"].tolist() == pytest.approx([2 - 0.3, -1 - 0.3])
     loss(tokens)["loss"].sum().backward()

@@ -34,7 +34,7 @@ def overlapping_completions():
     def completion(prompt, tokens):
         narrow = (sum(1 << token for token in {*tokens, 5, 6})).to_bytes(64, "little")
         chosen = [at for at in range(len(tokens)) if at != 1]
-        choices = [Choice(at, 0.0, narrow if at % 2 else None, False) for at in chosen]
+        choices = [Choice(at, 0.0, narrow if at % 2 else None, at == 3) for at in chosen]
         return Completion(prompt, tokens, tuple(choices), True, len(tokens))
 
     opening, completions = words(10), []
@@ -66,7 +66,7 @@ def test_any_budget_gives_the_log_probs_and_gradient_of_plain_rows(architecture,
         model = small_model(architecture, attention=attention, budget=budget)
         seen = []
         for batch in MicroBatches(model, completions):
-            log_prob, entropy, _ = batch.score(model, temperature)
+            log_prob, entropy, *_ = batch.score(model, temperature)
             for found, plain in ((log_prob, expected), (entropy, entropies)):
                 wanted = torch.cat([plain[i] for i in batch.members])
                 torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
@@ -75,6 +75,25 @@ def test_any_budget_gives_the_log_probs_and_gradient_of_plain_rows(architecture,
             seen += batch.members
         assert sorted(seen) == list(range(len(completions)))
         assert relative_error(gradient(model), expected_gradient) < 1e-4
+
+
+def test_neglect_is_the_divergence_from_uniform_at_listed_choices_alone():
+    model, completions = small_model(), overlapping_completions()
+    (batch,) = MicroBatches(model, completions)
+    neglect = batch.score(model, 0.7).neglect
+    weights = torch.linspace(-1, 2, len(neglect))
+    (weights @ neglect).backward()
+    found, plain = gradient(model), []
+    for each in (completions[i] for i in batch.members):
+        for choice, (_, row) in zip(
+            each.choices, plain_distributions(model, each, 0.7), strict=True
+        ):
+            uniform = torch.full_like(row, 1 / len(row))
+            plain.append(choice.listed * torch.nn.functional.kl_div(row, uniform, reduction="sum"))
+    (weights @ torch.stack(plain)).backward()
+    assert 0 < neglect.count_nonzero() < len(neglect)
+    torch.testing.assert_close(neglect, torch.stack(plain), atol=1e-4, rtol=0)
+    assert relative_error(found, gradient(model)) < 1e-4
 
 
 @pytest.mark.parametrize("architecture", TREE_ARCHITECTURES)
@@ -150,7 +169,7 @@ def test_attention_in_blocks_and_logits_in_parts_give_the_gradient_of_plain_rows
     monkeypatch.setitem(_scoring._AT_ONCE, "cpu", 7 * model.network.config.vocab_size)
     (batch,) = MicroBatches(model, completions)
     assert len(batch.inputs["blocks"].nodes) > 4
-    log_prob, entropy, _ = batch.score(model, 0.7)
+    log_prob, entropy, *_ = batch.score(model, 0.7)
     weights = torch.randn(2, len(log_prob), generator=torch.Generator().manual_seed(0))
     (weights[0] @ log_prob + weights[1] @ entropy).backward()
     found, ordered = gradient(model), [completions[i] for i in batch.members]
