@@ -59,6 +59,7 @@ class Branches:
     reached_by: str = "model"
     continuations: NonNegativeInt | None = None
     continued_by: str = "scripted"
+    max_turns: PositiveInt | None = None  # branch only from an episode's first turns
 
     def _play_outs(self, env: Env) -> int:
         if self.continuations is not None:
@@ -96,16 +97,18 @@ class Branches:
         play_out(forks, player, seeds, only_while=unsettled, may_lose=True)
         branches = for_each(forks, lambda _, fork: self._judge(fork, turns_before[id(fork)]))
         if self.reached_by == "model":
-            ongoing[:] = waiting + [
-                game for game in forks[:: self.group_size] if not game.lost and game.ending is None
-            ]
+            ongoing[:] = waiting + list(filter(self._goes_on, forks[:: self.group_size]))
         return _in_groups(branches, self.group_size)
+
+    def _goes_on(self, game: Game) -> bool:
+        early = self.max_turns is None or len(game.turns) < self.max_turns
+        return early and not game.lost and game.ending is None
 
     def _reach(self, game: Game) -> None:
         if self.reached_by == "model" or game.lost:
             return
         scout, seed = game.fork(), derive_seed("reach", game.task.seed)
-        play_out([scout], ReferencePlayer(self.reached_by), [seed])
+        play_out([scout], ReferencePlayer(self.reached_by), [seed], self.max_turns)
         for turn in scout.turns[: Random(seed).randrange(len(scout.turns))]:
             game.play(Reply(turn.reply))
 

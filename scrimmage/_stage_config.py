@@ -185,13 +185,13 @@ def _check(stage: Stage, settings: Settings) -> None:
     if not _is_supervised(stage):
         algorithm._check(rollout)
         rollout._check(game)
-        unseen = (
-            rollout.reached_by != "model" if isinstance(rollout, Branches) else rollout.max_turns
+        unseen = rollout.max_turns or (
+            isinstance(rollout, Branches) and rollout.reached_by != "model"
         )
         if unseen and isinstance(course.curriculum, Adaptive):
             raise UsageError(
                 "curriculum=adaptive goes by how the model's own episodes end. "
-                "Set rollout.reached_by=model, or use rollout=episode with no max_turns."
+                "Use no max_turns and, with rollout=branch, set rollout.reached_by=model."
             )
     elif demos.file is None:
         if demos.policy not in (policies := game.env.policies()):

@@ -94,6 +94,16 @@ def test_states_can_be_reached_anywhere_in_a_reference_policys_episode():
     assert {"Batting", "Bowling"} <= openings
 
 
+@pytest.mark.parametrize("reached_by", ["model", "random"])
+def test_branches_keep_to_an_episodes_first_turns_and_are_still_valued_to_its_end(reached_by):
+    rollout = Branches(12, 2, reached_by=reached_by, max_turns=2)
+    arena, ongoing, values = arena_of(partial(Signs, rounds=5), {"point": 1.0}), [], set()
+    for step in range(4):
+        for group in collect(rollout, arena, ongoing=ongoing, first_seed=12 * step):
+            values |= {each.total_reward - point(each.turns[0]) for each in group.episodes}
+    assert values == {2.0, 1.5}  # half a point for each of the four or three rounds to come
+
+
 def test_a_cricket_branch_is_ranked_by_its_decision_and_not_by_its_luck():
     for group in collect(Branches(10, 12, reached_by="random"), cricket(), "chase"):
         totals = [each.total_reward + each.turns[0].components["regret"] for each in group.episodes]

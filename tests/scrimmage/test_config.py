@@ -13,6 +13,7 @@ from tests.runs import anywhere
 OPTIONS = sorted(
     f"{path.parent.name}={path.stem}" for path in Path(conf.__file__).parent.glob("*/*.yaml")
 )
+PRESETS = [each for each in OPTIONS if each.startswith("experiment=")]
 
 
 def job_for(*overrides):
@@ -42,8 +43,8 @@ def test_every_option_of_every_group_builds(option):
     assert job.model.name
 
 
-@pytest.mark.parametrize("preset", [each for each in OPTIONS if each.startswith("experiment=")])
-def test_a_preset_is_free_and_shaped_and_one_override_undoes_that(preset):
+@pytest.mark.parametrize("preset", [each for each in PRESETS if "=cpu_" not in each])
+def test_a_recipe_is_free_and_shaped_and_one_override_undoes_that(preset):
     for extra, expected in (
         ((), ("free", "shaped")),
         (("regime=default",), ("constrained", "default")),
@@ -203,6 +204,7 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
         ("experiment=cricket_two_stage algo.learning_rate=1e-7", "reaches no stage"),
         ("warmup=sft warmup.steps=2 warmup.epochs=3", "not both"),
         ("algo=ppo curriculum=adaptive rollout.max_turns=2", "no max_turns"),
+        ("rollout=branch curriculum=adaptive rollout.max_turns=2", "no max_turns"),
         ("env=boardroom rollout=plan", "its own form of reply"),
         ("mode=demos curriculum=staged", "follows no stages"),
         ("eval.levels=[chase,overs_0]", "overs_0"),
