@@ -114,6 +114,7 @@ class Sprint(Env):
         return {
             **super().policies(),
             "constant": lambda env, _: _policies.constant(env._board, env._scenario.level),
+            "by_deadline": lambda env, _: _policies.by_deadline(env._board),
             "scripted": lambda env, _: _policies.scripted(env._board),
             "oracle": lambda env, _: oracle(env._board, env._scenario),
         }

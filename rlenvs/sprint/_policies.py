@@ -27,6 +27,14 @@ def constant(board: Board, level: Level) -> Action:
     return give(backlog[place], dev) if backlog and dev else SKIP
 
 
+def by_deadline(board: Board) -> Action:
+    """The first task in the backlog, to whoever has room and is fastest at it."""
+    ticket = next((each for each in board.tickets.values() if not each.holder), None)
+    if not ticket or not (room := board.with_room()):
+        return SKIP
+    return give(ticket, max(room, key=lambda dev: board.speed(dev, ticket)))
+
+
 def scripted(board: Board) -> Action:
     """Instructions first; then the stuck task of highest priority, and of those the soonest due."""
     if call := next_instruction(board):

@@ -9,7 +9,7 @@ from rlenvs.sprint import Sprint
 from rlenvs.sprint._board import Board
 from rlenvs.sprint._levels import LEVELS
 from rlenvs.sprint._oracle import oracle
-from rlenvs.sprint._policies import scripted
+from rlenvs.sprint._policies import by_deadline, scripted
 from rlenvs.sprint._scenarios import Scenario
 from rlenvs.sprint._terms import Developer, Instruction, Ticket
 from rlenvs.sprint._tools import SKIP, Assign, Reassign, Reprioritize, Unblock
@@ -73,6 +73,7 @@ def test_the_observation_alone_gives_the_options_and_the_scripted_call(level):
         board = read_board(observation)
         assert listed(board.options()) == listed(env.options())
         assert scripted(board) == env.policies()["scripted"](env, None)
+        assert by_deadline(board) == env.policies()["by_deadline"](env, None)
 
 
 @pytest.mark.parametrize(("level", "count"), [("sprint_hard", 2), ("project_medium", 1)])
@@ -106,6 +107,19 @@ def test_scripted_by_hand():
         Assign(task_id="T2", dev_id="D1"),
         SKIP,  # off skill, D2 could not finish T4 within the sprint
     ]
+
+
+def test_by_deadline_ignores_priority_and_falls_back_on_the_next_fastest():
+    board = board_of(
+        ticket("T1", "frontend", 5, due=6, priority=5),
+        ticket("T2", "frontend", 5, due=7, priority=1),
+    )
+    board.team["D1"].capacity = 1
+    calls = []
+    for _ in range(3):
+        calls.append(by_deadline(board))
+        board.play(calls[-1])
+    assert calls == [Assign(task_id="T1", dev_id="D1"), Assign(task_id="T2", dev_id="D3"), SKIP]
 
 
 @pytest.mark.parametrize(("back_on", "call"), [(4, SKIP), (5, Reassign(task_id="T1", dev_id="D3"))])
