@@ -29,14 +29,18 @@ class Demo(NamedTuple):
         return json.dumps({"prompt": self.prompt, "completion": completion}, ensure_ascii=False)
 
 
-def demonstrate(course: Course, policy: str, episodes: int | None = None) -> Iterator[Demo]:
-    """Every turn of the policy's episodes, on training seeds."""
+def demonstrate(
+    course: Course, policy: str, episodes: int | None = None, max_turns: int | None = None
+) -> Iterator[Demo]:
+    """The turns of the policy's episodes, on training seeds. Each is played to its end."""
     progress, player = Progress(), ReferencePlayer(policy)
     for task in islice(course.tasks(progress, step=0), episodes):
         game = course.arena.start(task)
         while game.ending is None:
             (reply,) = player.reply([game], [derive_seed("demo", task.seed, len(game.turns))])
-            yield Demo(game.dialogue.messages(), reply.text, f"A turn of {policy} on {task.level}")
+            if max_turns is None or len(game.turns) < max_turns:
+                source = f"A turn of {policy} on {task.level}"
+                yield Demo(game.dialogue.messages(), reply.text, source)
             game.play(reply)
         record(progress, [game.episode()])
 

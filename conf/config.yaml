@@ -70,6 +70,7 @@ demos: # for SFT
   file: null # JSON or JSON Lines, in place of a policy's play
   policy: scripted
   episodes: null # null is as many as the steps need, or 100 for mode=demos
+  max_turns: null # keep only the first turns of each
 
 audit:
   episodes: 200 # for each reference policy

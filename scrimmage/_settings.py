@@ -44,6 +44,7 @@ class DemoSettings:
     file: str | None
     policy: str
     episodes: PositiveInt | None
+    max_turns: PositiveInt | None
 
 
 @dataclass(frozen=True, config=CHECKED)

@@ -19,7 +19,7 @@ def gather_demos(settings: DemoSettings, course: Course, turns_needed: int) -> l
         games = {level: course.arena.start(Task(level, 0)) for level in course.curriculum.levels}
         systems = {level: game.dialogue.messages()[0]["content"] for level, game in games.items()}
         return read_demos(Path(settings.file).expanduser(), systems)
-    played = demonstrate(course, settings.policy, settings.episodes)
+    played = demonstrate(course, settings.policy, settings.episodes, settings.max_turns)
     return list(played if settings.episodes else islice(played, turns_needed))
 
 
@@ -31,7 +31,8 @@ def write_demos(job: Job, path: Path) -> None:
         raise UsageError(f"{file} exists already. Choose another hydra.run.dir.")
     policy = settings.demos.policy if settings.policy == "model" else settings.policy
     episodes = settings.demos.episodes or _USUAL_EPISODES
-    rows = [f"{demo.as_row()}\n" for demo in demonstrate(job.course, policy, episodes)]
+    played = demonstrate(job.course, policy, episodes, settings.demos.max_turns)
+    rows = [f"{demo.as_row()}\n" for demo in played]
     path.mkdir(parents=True, exist_ok=True)
     write_text(file, "".join(rows))
     say(f"Wrote {len(rows)} turns from {episodes} episodes of {policy} to {file}")

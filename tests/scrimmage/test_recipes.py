@@ -1,5 +1,6 @@
 """Whole runs of the stages, curricula and presets, kept as small as they can be."""
 
+import json
 from contextlib import suppress
 from itertools import cycle
 
@@ -84,6 +85,12 @@ def test_written_demonstrations_train_as_the_policys_own_play_does(launch, no_re
     launch(*LEAST, "algo=sft", f"demos.file={file}", folder="read")
     launch(*LEAST, "algo=sft", "demos.episodes=3", folder="played")
     assert_same_result(tmp_path / "read", tmp_path / "played")
+
+
+def test_demonstrations_can_keep_to_each_episodes_first_turns(launch, tmp_path):
+    launch("mode=demos", "env=sprint", "demos.episodes=3", "demos.max_turns=2")
+    rows = map(json.loads, (tmp_path / "run" / "demos.jsonl").read_text().splitlines())
+    assert [row["prompt"][-1]["content"][:5] for row in rows] == ["Day 1", "Day 2"] * 3
 
 
 def test_a_fully_fine_tuned_model_loads_as_any_other(launch, no_report, tmp_path):
