@@ -137,10 +137,9 @@ def _warnings(
         "rollout.group_size or train.temperature, add warmup=sft or, if the environment declares "
         "actions, use decoding=constrained.": recent("uniform_groups") > 0.9,
         "Entropy collapsed: the policy has stopped exploring. Lower algo.learning_rate, or raise "
-        "algo.loss.entropy_weight (for free text, with algo.loss.entropy_over=all).": recent(
-            "entropy", 1.0
-        )
-        < 0.02,
+        "algo.loss.neglect_weight (for free text, entropy_weight with entropy_over=all).": (
+            recent("entropy", 1.0) < 0.02
+        ),
         f"{cut_off:.0%} of replies were cut off. Raise max_reply_tokens.": cut_off > 0.1,
         "The reward rose but the held-out score did not. Read the transcripts for an exploit, or "
         "raise eval.episodes.": slope > 0 and p < 0.05 and not_better,
