@@ -1,5 +1,5 @@
 # @package _global_
-# RL alone on choosing among patches, in 20 minutes of two CPU cores.
+# RL alone on choosing among patches, sized for a CPU.
 defaults:
   - override /env: code_review
   - override /algo: grpo
