@@ -47,7 +47,8 @@ def commentary(action: Action, case: Case) -> str:
     """What a call has just found or done."""
     match action:
         case tools.ScanLogs(package=name):
-            return f"{name} logs: {_logs(case.packages[name].logs)}."
+            logs = case.packages[name].logs
+            return f"{name} logs: {_traffic(logs)}, {_reads(logs)}."
         case tools.InspectPackage(package=name):
             return f"{name} origin: {_origin(case.packages[name])}."
         case tools.CheckDependents(package=name):
@@ -62,23 +63,27 @@ def commentary(action: Action, case: Case) -> str:
 
 
 def _package(package: Package, case: Case) -> str:
+    """The signs come before the name, where a model that reads left to right can tie them to it."""
     step = case.quarantined.get(package.name)
-    notes = f"{_FLAG[package.kind]}, {'high' if package.high_alert else 'low'} alert"
-    notes += f", quarantined at {step}" if step else ""
+    signs = [_FLAG[package.kind], f"{'high' if package.high_alert else 'low'} alert"]
+    signs += [f"quarantined at {step}"] if step else []
+    signs += [_origin(package), _traffic(package.logs)]
     return (
-        f"{package.name} ({notes}) origin: {_origin(package)}; logs: {_logs(package.logs)}; "
+        f"{', '.join(signs)}: {package.name} {_reads(package.logs)}; "
         f"dependents: {_dependents(package.dependents)}"
     )
 
 
 def _origin(package: Package) -> str:
-    return "?" if package.odd_origin is None else _ORIGIN[package.kind][package.odd_origin]
+    return "origin ?" if package.odd_origin is None else _ORIGIN[package.kind][package.odd_origin]
 
 
-def _logs(logs: Logs | None) -> str:
-    if logs is None:
-        return "?"
-    return f"{'odd' if logs.odd_traffic else 'normal'} traffic, read {' and '.join(logs.reads)}"
+def _traffic(logs: Logs | None) -> str:
+    return f"{'odd' if logs.odd_traffic else 'normal'} traffic" if logs else "traffic ?"
+
+
+def _reads(logs: Logs | None) -> str:
+    return f"read {' and '.join(logs.reads) if logs else '?'}"
 
 
 def _dependents(dependents: Dependents | None) -> str:

@@ -168,7 +168,7 @@ def test_benchmarks_are_fixed_whatever_the_seed_and_fit_their_names():
             assert env.score == 1
     assert len(set(briefs)) == 72
     # Results on a benchmark are compared across releases, so a change here needs a new pack.
-    assert sha256("".join(briefs).encode()).hexdigest()[:12] == "310f7e373282"
+    assert sha256("".join(briefs).encode()).hexdigest()[:12] == "fa30e4ca0cf8"
 
 
 @pytest.mark.parametrize(

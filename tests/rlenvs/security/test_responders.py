@@ -86,17 +86,16 @@ def test_other_habits_are_no_better_than_constant(level, suspects):
 
 
 def read_package(line):
-    pattern = r"(\S+) \((.*?), (\w+) alert(?:, quarantined at (\d+))?\) origin: (.*); logs: (.*); "
-    name, flag, alert, step, origin, logs, users = re.match(
-        f"{pattern}dependents: (.*)", line
+    signs = r"(.*?), (\w+) alert(?:, quarantined at (\d+))?, (.*), (.*)"
+    flag, alert, step, origin, traffic, name, reads, users = re.match(
+        rf"{signs}: (\S+) read (.*); dependents: (.*)", line
     ).groups()
     kind = {"look-alike": "look_alike", "new publisher": "takeover"}.get(flag, flag)
     package = Package(name, kind, alert == "high")
-    if origin != "?":
+    if origin != "origin ?":
         package = package._replace(odd_origin=origin in ("days old", "unsigned", "no source"))
-    if logs != "?":
-        reads = tuple(logs.partition("read ")[2].split(" and "))
-        package = package._replace(logs=Logs(logs.startswith("odd"), reads))
+    if reads != "?":
+        package = package._replace(logs=Logs(traffic == "odd traffic", tuple(reads.split(" and "))))
     if users.startswith("whoever runs"):
         package = package._replace(dependents=Dependents(parent=users.split()[-1]))
     elif users != "?":

@@ -122,12 +122,12 @@ def test_the_observation_keeps_what_was_found_and_done():
     game = played("i:a d:a s:b d:b q:b r:db r:git n:ops")
     assert game.dialogue.messages()[-1]["content"].splitlines() == [
         "Steps used: 8 of 16. Deadline: 6.",
-        "a (new publisher, low alert) origin: signed; logs: ?; "
+        "new publisher, low alert, signed, traffic ?: a read ?; "
         "dependents: ops (web kept the old release)",
-        "b (transitive, high alert, quarantined at 5) origin: ?; "
-        "logs: normal traffic, read db and git; dependents: whoever runs c",
-        "c (look-alike, high alert) origin: ?; logs: ?; dependents: ?",
-        "d (new publisher, low alert) origin: ?; logs: ?; dependents: ?",
+        "transitive, high alert, quarantined at 5, origin ?, normal traffic: "
+        "b read db and git; dependents: whoever runs c",
+        "look-alike, high alert, origin ?, traffic ?: c read ?; dependents: ?",
+        "new publisher, low alert, origin ?, traffic ?: d read ?; dependents: ?",
         "Secrets: api (critical), db (critical, rotated at 6), git (rotated at 7), ssh, tax",
         "Teams: ads, data, ops (notified), web",
     ]
