@@ -91,11 +91,12 @@ class Gradients:
         log_prob, entropy, neglect, states = batch.score(self._model, self._temperature)
         present = batch.by_member(log_prob)
         by_token = [
-            (choice.listed, each.advantage, each.weight, old)
+            (each.advantage, each.weight, old)
             for each, own in zip(members, present, strict=True)
-            for choice, old in zip(each.completion.choices, each.old or own, strict=True)
+            for old in each.old or own
         ]
-        listed, advantage, weight, old = log_prob.new_tensor(by_token).reshape(-1, 4).T
+        advantage, weight, old = log_prob.new_tensor(by_token).reshape(-1, 3).T
+        listed = log_prob.new_tensor(batch.listed)
         reference = None
         if self._loss.needs_reference:
             reference = log_prob.new_tensor([x for each in members for x in each.reference or ()])
