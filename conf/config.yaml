@@ -90,6 +90,9 @@ wrappers: # innermost first
   history:
     _target_: rlenvs.wrappers.History
     turns: auto # earlier turns shown; null is all; auto is 0 with declared actions, or else all
+  system:
+    _target_: rlenvs.wrappers.SystemPrompt
+    text: null # replaces the environment's instructions and list of tools
 
 hydra:
   searchpath: [pkg://sweeps]

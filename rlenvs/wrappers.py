@@ -1,6 +1,7 @@
 """Wrappers that turn an environment into a bounded conversation.
 
-They nest as `History(TurnLimit(ParseReplies(env)))`. `ParseLines` or `ParsePlan` may be innermost.
+They nest as `SystemPrompt(History(TurnLimit(ParseReplies(env))))`. `ParseLines` or `ParsePlan` may
+be innermost.
 """
 
 from copy import copy
@@ -26,6 +27,7 @@ __all__ = [
     "ParseLines",
     "ParsePlan",
     "ParseReplies",
+    "SystemPrompt",
     "TurnLimit",
 ]
 
@@ -103,3 +105,21 @@ class History(_Wrapper):
         if self._turns:
             self._past = self._past[-2 * self._turns :]
         return self._inner.step(reply)
+
+
+class SystemPrompt(_Wrapper):
+    """Shows `text`, unless it is None, in place of the instructions and the list of tools."""
+
+    @validate_call(config=CHECKED)
+    def __init__(self, inner: Dialogue, text: str | None) -> None:
+        self._inner, self._text = inner, text
+
+    def reset(self, task: Task) -> None:
+        self._inner.reset(task)
+
+    def step(self, reply: str) -> Outcome:
+        return self._inner.step(reply)
+
+    def messages(self) -> list[Message]:
+        usual, *rest = self._inner.messages()
+        return [usual if self._text is None else {"role": "system", "content": self._text}, *rest]

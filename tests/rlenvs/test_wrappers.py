@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from rlenvs import Task
-from rlenvs.wrappers import Ending
+from rlenvs.wrappers import Ending, SystemPrompt
 from tests.games import Signs, arena_of
 
 A, B = (f'{{"tool":"guess","letter":"{letter}"}}' for letter in "ab")
@@ -63,3 +63,13 @@ def test_a_fork_has_its_own_history_and_turn_count():
     assert [twin.step(B).ending for _ in range(2)] == [None, Ending.TURN_LIMIT]
     assert talk.messages() == before
     assert talk.step(A).ending is None
+
+
+def test_a_system_prompt_replaces_the_first_message_and_nothing_else():
+    usual, brief = dialogue(history=None), SystemPrompt(dialogue(history=None), "Guess.")
+    brief.reset(Task("default", 0))
+    assert brief.step(A) == usual.step(A)
+    twin = brief.fork()
+    brief.step(B)
+    assert twin.messages() == [{"role": "system", "content": "Guess."}, *usual.messages()[1:]]
+    assert twin.grammar() == usual.grammar()
