@@ -71,6 +71,7 @@ class CodeReview(Env):
             self.cluster = problem.name
         self._problem, level = problem, (LEVELS | OWN_LEVELS)[task.level]
         self._used: frozenset[str] = frozenset()
+        self._settled = True
         self._repair, self._accepted, self._over, self.score = 0.0, False, False, 0.0
         self.actions = tools.CHOOSING if level.patches else tools.WRITING
         self.instructions = _view.instructions(level)
@@ -117,6 +118,7 @@ class CodeReview(Env):
         if isinstance(action, tools.Comment):
             components["keywords"] = _keywords(action) - _keywords(self._view.comment)
         self._used |= {action.tool}
+        self._settled = isinstance(action, tools.Fix | tools.ChoosePatch | tools.RunTests)
         view = replace(self._view, steps_left=self._view.steps_left - 1, said="")
         self._view, said = self._play(action, view)
         self._accepted = isinstance(action, tools.Done) and not self._view.said
@@ -126,6 +128,10 @@ class CodeReview(Env):
         ending = "The author accepts." if self._accepted else "The review ends unaccepted."
         ending += f" The fix mends {self._repair:.0%} of what was wrong."
         return Step(ending, components, True, f"{said} {ending}".strip())
+
+    def settled(self) -> bool:
+        """Any call but a fix or a test would leave the search for the bug to whoever plays on."""
+        return self._settled
 
     def _play(self, action: Action, view: View) -> tuple[View, str]:
         problem = self._problem

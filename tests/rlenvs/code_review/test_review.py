@@ -212,3 +212,9 @@ WRONG, WORSE = Fix(line=2, code="gap = a * b"), Fix(line=2, code="gap = a")
 )
 def test_states_match_whatever_the_order_or_wording_unless_it_matters(review, one, other, same):
     assert (review(*one)[0].state_key() == review(*other)[0].state_key()) is same
+
+
+def test_only_a_fix_or_a_test_settles_a_move(review):
+    calls = [RunLinter(), Done(), Inspect(), DOCS, WHY, Question(about="doubts"), FIX, RunTests()]
+    assert [review(call)[0].settled() for call in calls] == [False] * 6 + [True] * 2
+    assert review(RunLinter(), FIX)[0].settled()
