@@ -40,10 +40,11 @@ def observation(board: Board, sprint: int, level: Level) -> str:
 
 
 def _developer(board: Board, dev: Developer) -> str:
+    """The skill comes first, so that a model can go from a task's skill to the name after it."""
     wear = f"tired {dev.fatigue}" if board.tiring else f"worked {dev.days_worked}"
     away = f", back on day {dev.back_on}" if dev.back_on > board.day else ""
     load = f"holds {dev.load}/{dev.capacity}"
-    return f"{dev.id} {dev.skill} {board.productivity(dev)}% {load} {wear}{away}"
+    return f"{dev.skill} {dev.id} {board.productivity(dev)}% {load} {wear}{away}"
 
 
 def _ticket(board: Board, ticket: Ticket) -> str:

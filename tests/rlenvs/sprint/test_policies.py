@@ -23,7 +23,7 @@ from tests.rlenvs.sprint.boards import (
     validation,
 )
 
-DEVELOPER = r"^(D\d) (\w+) (\d+)% holds (\d)/(\d) \w+ \d+(?:, back on day (\d+))?$"
+DEVELOPER = r"^(\w+) (D\d) (\d+)% holds (\d)/(\d) \w+ \d+(?:, back on day (\d+))?$"
 TICKET = (
     r"^([TB]\d+) (\w+) P(\d)(?: \(worth P(\d)\))? ([\d.]+)d due (\d+)(?: after (\w+))?: "
     r"(backlog|in progress|blocked)(?: with (D\d))?$"
@@ -34,7 +34,7 @@ INSTRUCTION = r"^Instruction: (give|make|unblock) (\w+)(?: to (\w+)| P(\d))? by 
 def read_board(text):
     """A board from the observation alone."""
     board = Board({}, tiring=False, day=int(re.match(r"Day (\d+)", text)[1]))
-    for name, skill, productivity, load, capacity, back in re.findall(DEVELOPER, text, re.M):
+    for skill, name, productivity, load, capacity, back in re.findall(DEVELOPER, text, re.M):
         board.team[name] = Developer(
             name, skill, int(capacity), int(productivity), 0, int(back or 0), load=int(load)
         )
