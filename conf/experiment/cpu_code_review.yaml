@@ -5,12 +5,14 @@ defaults:
   - override /algo: grpo
 
 level: patches
+wrappers:
+  system: {text: Review.}
 algo:
-  learning_rate: 5e-4
-  loss: {kl_weight: 0.0, entropy_weight: 0.0, neglect_weight: 0.15}
+  learning_rate: 4e-4
+  loss: {kl_weight: 0.0, entropy_weight: 0.0, neglect_weight: 0.1}
 # Scripted play makes up for a wasted step, so only this charge tells it from a useful one.
 reward: {weights: {step: -0.05}}
-# By the last step, most episodes are won or lost whatever the reply.
-rollout: {groups: 3, group_size: 16, continuations: 1, max_turns: 5}
-train: {steps: 160}
-eval: {episodes: 96, every: 40}
+# A new model's own play seldom reaches passing tests, where it must learn to stop.
+rollout: {groups: 3, group_size: 12, continuations: 1, reached_by: scripted}
+train: {steps: 110}
+eval: {episodes: 96, every: 55}
