@@ -54,14 +54,11 @@ class PolicyGradient(_Optimised):
                 "Set epochs and mini_batches to 1, or use ppo."
             )
 
-    def _needs_episodes(self) -> bool:
-        return isinstance(self.advantage, Gae | GroupInGroup)
-
     def _check(self, rollout: Episodes | Branches) -> None:
-        if self._needs_episodes() and isinstance(rollout, Branches):
+        if isinstance(self.advantage, GroupInGroup) and isinstance(rollout, Branches):
             raise UsageError(
-                f"{type(self.advantage).__name__} follows an episode from turn to turn, which a "
-                "branch does not. Use rollout=episode."
+                "GroupInGroup compares turns in which episodes meet again, and a branch ends "
+                "before that. Use rollout=episode."
             )
         compares = isinstance(self.advantage, GroupRelative | LeaveOneOut | GroupInGroup) or (
             isinstance(self.advantage, Discounted) and self.advantage.baseline != "none"

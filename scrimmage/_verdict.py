@@ -127,7 +127,8 @@ def _warnings(
     gap = max((row.get("sampler_gap", 0.0) for row in played), default=0.0)
     not_better = change is not None and standing(change) in ("worse", "unclear")
     found = {
-        "The last stage lowered the held-out score that it began with.": (
+        "The last stage lowered the held-out score that it began with. If it was RL after SFT, "
+        "lower algo.loss.neglect_weight or algo.learning_rate.": (
             bool(rows)
             and rows[0].get("stage", 0) > 0
             and change is not None

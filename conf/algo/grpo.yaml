@@ -8,9 +8,9 @@ loss:
   clip_high: 0.2
   average_over: sequences # tokens, or a constant length
   kl_weight: 0.01
-  entropy_weight: 0.5
+  entropy_weight: 0.0
   entropy_over: listed # choices that the grammar lists; `all` takes in free text
-  neglect_weight: 0.0
+  neglect_weight: 0.1
 standardise_batch: false
 critic: null
 group_filter: null

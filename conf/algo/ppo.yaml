@@ -18,9 +18,9 @@ loss:
   clip_high: 0.2
   average_over: tokens
   kl_weight: 0.0
-  entropy_weight: 0.1
+  entropy_weight: 0.0
   entropy_over: listed
-  neglect_weight: 0.0
+  neglect_weight: 0.1
 epochs: 2
 mini_batches: 2
 learning_rate: 1e-4

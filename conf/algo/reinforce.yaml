@@ -8,9 +8,9 @@ loss:
   _target_: algos.losses.Reinforce
   average_over: tokens
   kl_weight: 0.0
-  entropy_weight: 0.3
+  entropy_weight: 0.0
   entropy_over: listed
-  neglect_weight: 0.0
+  neglect_weight: 0.1
 learning_rate: 3e-4
 schedule: linear
 warmup_share: 0.03

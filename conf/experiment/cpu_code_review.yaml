@@ -9,7 +9,7 @@ wrappers:
   system: {text: Review.}
 algo:
   learning_rate: 4e-4
-  loss: {kl_weight: 0.0, entropy_weight: 0.0, neglect_weight: 0.1}
+  loss: {kl_weight: 0.0}
 # Scripted play makes up for a wasted step, so only this charge tells it from a useful one.
 reward: {weights: {step: -0.05}}
 # A new model's own play seldom reaches passing tests, where it must learn to stop.

@@ -7,7 +7,7 @@ defaults:
 level: chase
 algo:
   learning_rate: 5e-4
-  loss: {kl_weight: 0.0, entropy_weight: 0.0, neglect_weight: 0.1}
+  loss: {kl_weight: 0.0}
 rollout: {groups: 6, group_size: 16}
 train: {steps: 300}
 eval: {episodes: 96, every: 50}

@@ -1,5 +1,5 @@
 # @package _global_
-# Every algorithm on one environment, under the one rollout that all of them can use.
+# Every algorithm on one environment, under the rollout that any environment allows.
 hydra:
   mode: MULTIRUN
   sweeper:

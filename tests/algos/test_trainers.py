@@ -19,14 +19,14 @@ from tests.games import Signs, arena_of, play
 from tests.models import small_model
 
 RL = ["grpo", "dapo", "ppo", "reinforce", "rloo", "dr_grpo", "gigpo"]
-STEPS = 30
+STEPS = 45
 # Two signs to copy, with nothing paid until the end. The best score is 1, and guessing gets 0.5.
 DELAYED = arena_of(partial(Signs, rounds=2), {"score": 1.0})
 
 
 def shipped(name, *overrides):
     with initialize_config_module("conf", version_base="1.3"):
-        config = compose("config", [f"algo={name}", "algo.learning_rate=1e-2", *overrides])
+        config = compose("config", [f"algo={name}", "algo.learning_rate=7e-3", *overrides])
     return instantiate(config.algo, _convert_="all")
 
 
@@ -55,9 +55,21 @@ def test_every_algorithm_reaches_the_optimum_and_not_with_its_sign_flipped(name)
     assert score_after_training(algorithm, sign=-1) <= 0.6
 
 
-def test_branches_reach_the_optimum_too():
+@pytest.mark.parametrize("name", ["grpo", "ppo"])
+def test_branches_reach_the_optimum_too(name):
     arena = arena_of(partial(Signs, rounds=2), {"point": 1.0})
-    assert score_after_training(shipped("grpo"), Branches(8, 8), arena) == 1
+    assert score_after_training(shipped(name), Branches(8, 8), arena) == 1
+
+
+def test_what_follows_a_branch_is_in_its_reward_and_is_not_bootstrapped_as_well():
+    paid_each_turn = arena_of(partial(Signs, rounds=3), {"validity": 0.2})
+    ppo = replace(shipped("ppo", "algo.critic.learning_rate=2e-2"), learning_rate=1e-6)
+    rollout = Branches(8, 1, continuations=1, max_turns=1)
+    trainer = trainer_for(small_model(), ppo, rollout, paid_each_turn)
+    trainer.run(lambda _: None)
+    (branch,) = trainer._valued(trainer._play(1)[0])[0].episodes
+    assert branch.ending is None
+    assert branch.values == (pytest.approx(3 * 0.2, abs=0.06), 0)
 
 
 def test_the_critic_learns_the_value_and_only_a_cut_is_bootstrapped():

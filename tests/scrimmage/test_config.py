@@ -183,7 +183,6 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
         ("eval.benchmark=finals", "Choose from: pitches, pressure"),
         ("mode=eval policy=scriptd", "Did you mean 'scripted'?"),
         ("policy=scripted", "Add mode=eval"),
-        ("algo=ppo rollout=branch", "Use rollout=episode"),
         ("algo=gigpo rollout=branch", "Use rollout=episode"),
         ("algo=reinforce +algo.epochs=2", "only for the weights that played"),
         ("algo=sft algo.epochs=2", "demos.episodes"),

@@ -40,7 +40,7 @@ def test_jobs_keep_to_themselves_and_a_second_go_does_only_what_is_left(
     sweep, launch, no_report, tmp_path, monkeypatch
 ):
     step, folder = ReinforcementTrainer.step, tmp_path / "sweep"
-    arguments = (*LEAST, "algo=sft,dapo,ppo,grpo", "rollout=branch")
+    arguments = (*LEAST, "algo=sft,dapo,gigpo,grpo", "rollout=branch")
 
     def step_unless_dapo(trainer):
         return sys.exit("no luck") if trainer._algorithm.group_filter else step(trainer)
