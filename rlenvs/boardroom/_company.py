@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from math import inf, sqrt
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, get_args
 
 Effects = Mapping[str, float]  # changes, by the name of a figure
 Need = Literal["runway", "morale", "confidence", "low risk", "product", "share"]
@@ -58,6 +58,9 @@ class Company(NamedTuple):
             case _:
                 above_par = (getattr(self, need) - 50) / 20
         return clip(above_par, -1, 1)
+
+    def above_par(self) -> tuple[Need, ...]:
+        return tuple(need for need in get_args(Need) if self.strength(need) > 0)
 
     def changed(self, effects: Effects) -> Self:
         figures = {name: getattr(self, name) + change for name, change in effects.items()}

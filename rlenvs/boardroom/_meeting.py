@@ -83,10 +83,12 @@ def convene(scenario: Scenario, standing: Standing, luck: int) -> Meeting:
         multiple = _PRICE_EARLY + (_PRICE_LATE - _PRICE_EARLY) * len(past) / (level.rounds - 1)
         price = round(min(100, multiple * company.profitability))
     premium = (price or 0) - company.profitability
+    shown = Company(*map(round, company))
     view = _view.View(
         len(past) + 1,
         level.rounds,
-        Company(*map(round, company)),
+        shown,
+        shown.above_par() if level.names_strengths else None,
         round(trust),
         kind,
         rng.choice(headlines),

@@ -21,10 +21,13 @@ class Level(NamedTuple):
     stakes: float  # multiplies every effect
     pitch_chars: int
     reply_tokens: int
+    names_strengths: bool = False  # whether the figures that are above par are listed
 
 
 LEVELS = {
-    "short": Level(4, 2, (8, 20), trust=40, stakes=2.0, pitch_chars=80, reply_tokens=40),
+    "short": Level(
+        4, 2, (8, 20), trust=40, stakes=2.0, pitch_chars=80, reply_tokens=40, names_strengths=True
+    ),
     "easy": Level(10, 2, (17, 25), trust=60, stakes=1.0, pitch_chars=400, reply_tokens=128),
     "medium": Level(10, 3, (13, 19), trust=50, stakes=1.0, pitch_chars=400, reply_tokens=128),
     "hard": Level(10, 4, (11, 15), trust=40, stakes=1.0, pitch_chars=400, reply_tokens=128),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rlenvs.boardroom._board import CEO_WEIGHT, WEIGHTS, Position, Tally
-from rlenvs.boardroom._company import Company
+from rlenvs.boardroom._company import Company, Need
 from rlenvs.boardroom._events import KINDS
 
 _LONG_RUNWAY = 36
@@ -24,6 +24,7 @@ class View(NamedTuple):
     round: int
     rounds: int
     company: Company
+    above_par: tuple[Need, ...] | None  # None where the level leaves the comparing to the CEO
     trust: int
     kind: str
     headline: str
@@ -33,22 +34,24 @@ class View(NamedTuple):
 
 
 def briefing(view: View) -> str:
-    """The company and the event."""
+    """The company and the event. An option's name comes last, where a small model can fetch it."""
     company = view.company
     runway = f"{_LONG_RUNWAY}+" if company.runway >= _LONG_RUNWAY else int(company.runway)
     lines = [
         f"Month {view.round} of {view.rounds}. Profitability {company.profitability:.0f}, "
         f"trust {view.trust}%.",
-        f"Revenue {company.revenue}, burn {company.burn}, cash {company.cash}, runway {runway}, "
-        f"morale {company.morale}, confidence {company.confidence}, risk {company.risk}, "
-        f"product {company.product}, share {company.share}.",
-        view.headline,
+        f"Revenue {company.revenue}, Burn {company.burn}, Cash {company.cash}, Runway {runway}, "
+        f"Morale {company.morale}, Confidence {company.confidence}, Risk {company.risk}, "
+        f"Product {company.product}, Share {company.share}.",
     ]
+    if view.above_par is not None:
+        lines.append(f"Above par: {', '.join(view.above_par) or 'nothing'}.")
+    lines.append(view.headline)
     for name in view.courses:
         course = KINDS[view.kind].courses[name]
         needs = f", needs {course.needs}" if course.needs else ""
         ends = f", ends at {view.price}" if course.sells else ""
-        lines.append(f"{name}: {course.text}{needs}{ends}")
+        lines.append(f"{course.text}{needs}{ends}: {name}")
     return "\n".join(lines)
 
 

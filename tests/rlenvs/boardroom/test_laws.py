@@ -124,7 +124,7 @@ def test_a_sale_ends_the_game_at_the_price_shown():
     env = Boardroom()
     shown = env.reset(Task("easy", 0, "takeover"))
     price = round(0.6 * 100 * env.score)
-    assert f"sell: take the money, ends at {price}\n" in shown
+    assert f"take the money, ends at {price}: sell\n" in shown
     env._meeting = replace(env._meeting, standing=env._standing._replace(trust=200))
     assert env.step(env.actions[0](decision="sell", pitch="")).done
     assert (env.score, env.metrics()["sold"]) == (price / 100, 1)

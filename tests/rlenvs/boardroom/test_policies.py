@@ -61,7 +61,7 @@ def test_a_sale_in_round_one_is_worse_than_playing_on_by_habit(level, opening):
 
 def read(text):
     """The view, from the observation alone."""
-    heading, figures, headline, *lines = text.splitlines()
+    heading, figures, headline, *lines = re.sub("Above par.*\n", "", text).splitlines()
     month, months, _, trust = map(int, re.findall(r"\d+", heading))
     company = Company(
         *(int(re.search(rf"(?i){name} (\d+)", figures)[1]) for name in Company._fields)
@@ -72,10 +72,25 @@ def read(text):
     positions = tuple(
         Position(role, vote, int(sure) / 100, said) for role, vote, sure, said in members
     )
-    courses = tuple(line.partition(":")[0] for line in lines[:3])
-    return View(
-        month, months, company, trust, kind, headline, courses, price and int(price[1]), positions
-    )
+    courses = tuple(line.split()[-1] for line in lines[:3])
+    event = (kind, headline, courses, price and int(price[1]))
+    return View(month, months, company, None, trust, *event, positions)
+
+
+def test_only_the_first_level_lists_the_figures_that_are_above_par():
+    for seed in range(0, 90, 3):
+        text = Boardroom().reset(Task("short", seed))
+        company = read(text).company
+        above = {
+            "runway": company.cash > 12 * (company.burn - company.revenue),
+            "morale": company.morale > 50,
+            "confidence": company.confidence > 50,
+            "low risk": company.risk < 50,
+            "product": company.product > 50,
+            "share": company.share > 20,
+        }
+        assert f"Above par: {', '.join(filter(above.get, above)) or 'nothing'}.\n" in text
+    assert not any("par:" in Boardroom().reset(Task(each, 0)) for each in Boardroom.levels[1:])
 
 
 @pytest.mark.parametrize("level", ["short", "hard"])
