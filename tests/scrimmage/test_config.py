@@ -105,6 +105,8 @@ def test_an_object_built_in_python_has_the_defaults_of_its_yaml():
                 default = getattr(parameter.default, "default", parameter.default)
                 if name == "llm":  # optional as a whole
                     yield from compare(node[name] | {"_target_": "rlenvs.cricket._llm.Settings"})
+                elif name == "neglect_weight":  # the algorithms that share a loss differ in it
+                    assert default == 0
                 elif isinstance(default, str | int | float | None):
                     assert node[name] == default, name
                     yield name
