@@ -1,7 +1,7 @@
 """A run from start to report."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from algos._game import ReferencePlayer
@@ -13,6 +13,7 @@ from scrimmage._job import Job
 from scrimmage._records import Summary
 from scrimmage._report import render_report
 from scrimmage._secrets import hidden
+from scrimmage._signals import save_on_the_way_out
 from scrimmage._tracking import Trackers
 from scrimmage._verdict import conclude
 
@@ -85,6 +86,5 @@ def _recording_a_stop(summary: Summary, folder: RunFolder) -> Iterator[None]:
         interrupted = isinstance(error, KeyboardInterrupt)
         summary.status = "interrupted" if interrupted else "failed"
         summary.error = None if interrupted else hidden(f"{type(error).__name__}: {error}")
-        with suppress(OSError):  # a full disk must not hide the first error
-            folder.write_summary(summary)
+        save_on_the_way_out(lambda: folder.write_summary(summary))
         raise

@@ -3,14 +3,23 @@
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from types import FrameType
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR2")  # the last is SLURM's warning, as submitit asks for it
 STOP_SIGNALS = [int(each) for each in signal.Signals if each.name in _NAMES]
 _SECONDS_TO_SAVE = 20
+
+
+def save_on_the_way_out(save: Callable[[], None]) -> None:
+    """When another process dies, a request to stop follows the error, and may cut this short."""
+    with suppress(OSError, RuntimeError):  # a full disk must not hide the first error
+        try:
+            save()
+        except KeyboardInterrupt:
+            save()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """One stage's steps: each is logged, some are validated, and the run can resume from them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,6 +9,7 @@ from scrimmage._console import progress_bar, say
 from scrimmage._folder import RunFolder
 from scrimmage._records import StageRecord, best_step
 from scrimmage._settings import Settings
+from scrimmage._signals import save_on_the_way_out
 from scrimmage._tracking import Trackers
 
 
@@ -82,7 +82,6 @@ class Training:
             with progress_bar(title, record.steps, trainer.steps_done) as advance:
                 trainer.run(after_step)
         except BaseException:
-            with suppress(OSError, RuntimeError):  # a full disk must not hide the first error
-                self.checkpoints.save(best)
+            save_on_the_way_out(lambda: self.checkpoints.save(best))
             raise
         self.checkpoints.save(best)

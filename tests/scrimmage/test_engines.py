@@ -40,6 +40,7 @@ def test_a_stopped_run_resumes_from_trls_checkpoint_to_the_same_result(
     run = (*TRL, "rollout=episode", "wrappers.history.turns=null", "rollout.group_size=4")
     run += ("train.steps=5", "train.save_every=2", "algo.epochs=2", "algo.mini_batches=2")
     run += ("warmup=sft", "warmup.steps=1", "algo.loss.entropy_over=all", "+engine.loss_type=cispo")
+    run += ("algo.loss.entropy_weight=0.5",)  # a gradient, though every reply is rejected
     play = TrlTrainer._play
 
     def play_or_stop(trainer, sampler):

@@ -30,6 +30,7 @@ UNEVEN = (*LEAST, "rollout=episode", "rollout.groups=3", "rollout.group_size=3")
 IDLE = (*LEAST, "rollout=episode", "algo=ppo", "rollout.group_size=1", "wrappers.limit.turns=1")
 TRL = (*LEAST, "engine=trl", "decoding=free", "max_reply_tokens=4", "rollout=episode")
 TRL += ("wrappers.history.turns=null", "algo.loss.entropy_over=all")
+TRL += ("algo.loss.entropy_weight=0.5",)  # a gradient, though every reply is rejected
 
 
 def start(*arguments, **options):

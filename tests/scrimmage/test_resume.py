@@ -4,6 +4,7 @@ import io
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from random import Random
 
@@ -11,6 +12,8 @@ import pytest
 import torch
 
 from algos._optimiser import Optimiser
+from algos._reinforcement import ReinforcementTrainer
+from scrimmage._folder import RunFolder
 from tests.runs import LEAST, WEIGHTS, assert_same_result, read_lines, run_main, summary_of
 
 RUN = (*LEAST, "algo=ppo", "train.steps=6", "train.save_every=2", "eval.every=null")
@@ -149,3 +152,19 @@ def test_sigkill_in_every_algorithm_and_between_stages_changes_nothing(tmp_path)
         start(name).join()
     assert len(read_lines(log)) == 16
     assert_same_result(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_a_request_to_stop_does_not_lose_the_record_of_a_failure(launch, tmp_path, monkeypatch):
+    write, cut_short = RunFolder.write_summary, []
+
+    def write_unless_stopped(folder, summary):
+        if summary.status == "failed" and not cut_short:
+            cut_short.append(summary)
+            raise KeyboardInterrupt
+        write(folder, summary)
+
+    monkeypatch.setattr(RunFolder, "write_summary", write_unless_stopped)
+    monkeypatch.setattr(ReinforcementTrainer, "step", lambda _: sys.exit("a process died"))
+    launch(*LEAST)
+    assert cut_short
+    assert "a process died" in summary_of(tmp_path / "run")["error"]
