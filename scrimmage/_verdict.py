@@ -42,6 +42,7 @@ def conclude(
     against = {other: whole.paired[f"{subject}_vs_{other}"] for other in others}
     baseline = next((name for name in ("initial", "untrained") if name in against), None)
     before_last_stage = next(filter(is_model, against), "")
+    played = sum(episode.policy == subject for episode in final)
     suites = {
         purpose: split_by([each for each in episodes if each.purpose == purpose], "suite")
         for purpose in ("benchmark", "probe")
@@ -57,7 +58,7 @@ def conclude(
             "benchmarks": {k: comparison(v) for k, v in suites["benchmark"].items()},
             "probes": {k: comparison(with_chance(v)) for k, v in suites["probe"].items()},
             "lost": lost,
-            "verdict": _verdict(subject, whole.scores[subject], against, baseline),
+            "verdict": _verdict(subject, whole.scores[subject], against, baseline, played),
             "warnings": [f"{_losses(lost)} {_AFTER_LOSSES}"] * bool(lost)
             + _warnings(
                 rows,
@@ -82,11 +83,11 @@ def _losses(lost: Mapping[str, int]) -> str:
 
 
 def _verdict(
-    subject: str, score: Score, against: Mapping[str, Difference], baseline: str | None
+    subject: str, score: Score, against: Mapping[str, Difference], baseline: str | None, played: int
 ) -> str:
     sentences = [f"The {subject} policy scores {score.mean:.3f}."]
     if against and score.n < FEWEST_PAIRS:
-        return f"{sentences[0]} {score.n} episodes are too few to compare; raise eval.episodes."
+        return f"{sentences[0]} {_too_few(played, score.n)}"
     if baseline:
         change = against[baseline]
         headline = {"better": "Training helped", "worse": "Training hurt"}
@@ -105,6 +106,15 @@ def _verdict(
             listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
             sentences.append(f"{phrase} {listed}.")
     return " ".join(sentences)
+
+
+def _too_few(played: int, distinct: int) -> str:
+    if played == distinct:
+        return f"{played} episodes are too few to compare; raise eval.episodes."
+    return (
+        f"Episodes made from the same material count as one, so these {played} count as "
+        f"{distinct}: too few to compare. Evaluate on at least {FEWEST_PAIRS} distinct tasks."
+    )
 
 
 def _warnings(

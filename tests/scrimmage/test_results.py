@@ -79,6 +79,16 @@ def test_the_verdict_follows_the_paired_interval(trained, verdict):
     assert verdict in conclude(RUN, episodes, []).verdict
 
 
+def test_more_episodes_are_not_advised_when_they_would_repeat_the_same_tasks():
+    episodes = [
+        each.model_copy(update={"cluster": f"program {each.seed % 6}"})
+        for each in episodes_scoring(untrained=NOISE * 0, trained=NOISE + 0.3)
+    ]
+    verdict = conclude(RUN, episodes, []).verdict
+    assert "these 30 count as 6" in verdict
+    assert "eval.episodes" not in verdict
+
+
 @pytest.mark.parametrize(
     ("row", "warning"),
     [
