@@ -1,18 +1,13 @@
 # @package _global_
-# RL alone on choosing among patches, sized for a CPU.
+# Imitation of trying patches until the tests pass, sized for a CPU.
 defaults:
   - override /env: code_review
-  - override /algo: grpo
+  - override /algo: sft
 
 level: patches
 wrappers:
   system: {text: Review.}
-algo:
-  learning_rate: 4e-4
-  loss: {kl_weight: 0.0}
-# Scripted play makes up for a wasted step, so only this charge tells it from a useful one.
-reward: {weights: {step: -0.05}}
-# A new model's own play seldom reaches passing tests, where it must learn to stop.
-rollout: {groups: 3, group_size: 12, continuations: 1, reached_by: scripted}
-train: {steps: 110}
-eval: {episodes: 96, every: 55}
+model: {lora_dropout: 0.0}
+algo: {batch_size: 3, learning_rate: 7e-4}
+train: {steps: 130, save_every: 50}
+eval: {episodes: 64, every: null}
