@@ -118,7 +118,8 @@ class CodeReview(Env):
         if isinstance(action, tools.Comment):
             components["keywords"] = _keywords(action) - _keywords(self._view.comment)
         self._used |= {action.tool}
-        self._settled = isinstance(action, tools.Fix | tools.ChoosePatch | tools.RunTests)
+        tests_a_fix = isinstance(action, tools.RunTests) and self._view.applied > 0
+        self._settled = tests_a_fix or isinstance(action, tools.Fix | tools.ChoosePatch)
         view = replace(self._view, steps_left=self._view.steps_left - 1, said="")
         self._view, said = self._play(action, view)
         self._accepted = isinstance(action, tools.Done) and not self._view.said
@@ -130,7 +131,7 @@ class CodeReview(Env):
         return Step(ending, components, True, f"{said} {ending}".strip())
 
     def settled(self) -> bool:
-        """Any call but a fix or a test would leave the search for the bug to whoever plays on."""
+        """Any call but a fix or its test leaves the search for the bug to whoever plays on."""
         return self._settled
 
     def _play(self, action: Action, view: View) -> tuple[View, str]:

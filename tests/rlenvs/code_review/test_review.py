@@ -1,6 +1,8 @@
 """The rules of a review, on a problem small enough to work by hand."""
 
 import pytest
+from hydra import compose, initialize_config_module
+from hydra.utils import instantiate
 
 from rlenvs import Task
 from rlenvs.code_review import CodeReview, _env
@@ -214,7 +216,16 @@ def test_states_match_whatever_the_order_or_wording_unless_it_matters(review, on
     assert (review(*one)[0].state_key() == review(*other)[0].state_key()) is same
 
 
-def test_only_a_fix_or_a_test_settles_a_move(review):
-    calls = [RunLinter(), Done(), Inspect(), DOCS, WHY, Question(about="doubts"), FIX, RunTests()]
-    assert [review(call)[0].settled() for call in calls] == [False] * 6 + [True] * 2
+def test_only_a_fix_or_its_test_settles_a_move(review):
+    calls = [RunLinter(), Done(), Inspect(), DOCS, WHY, Question(about="doubts"), RunTests(), FIX]
+    assert [review(call)[0].settled() for call in calls] == [False] * 7 + [True]
     assert review(RunLinter(), FIX)[0].settled()
+    assert review(FIX, RunTests())[0].settled()
+
+
+@pytest.mark.parametrize(("rollout", "charge"), [("branch", -1), ("episode", -0.1)])
+def test_garbage_forfeits_the_score_that_scripted_play_would_go_on_to_earn(rollout, charge):
+    with initialize_config_module("conf", version_base=None):
+        config = compose("config", ["env=code_review", f"rollout={rollout}"])
+    composer = instantiate(config.reward, _convert_="all")
+    assert composer.turn_reward([{"score": 1, "invalid": 1}], last=True) == 1 + charge
