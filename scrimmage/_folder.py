@@ -28,6 +28,7 @@ _FREE_TO_CHANGE = (  # none changes the result
     *("env.llm.key_variable", "env.llm.retries", "env.llm.timeout", "env.llm.workers"),
     *("env.connection.", "env.workers", "serve."),
 )
+_IDLE_SYSTEM_WRAPPER = {"_target_": "rlenvs.wrappers.SystemPrompt", "text": None}  # same as none
 _ELSEWHERE = "Choose another hydra.run.dir"
 
 
@@ -162,7 +163,10 @@ def begun_jobs(sweep: Path) -> dict[int, tuple[Path, Launch]]:
 
 def decisive(config: Any) -> dict[str, Any]:
     """The settings on which a result depends, by their dotted names."""
-    return {key: each for key, each in _flatten(config) if not key.startswith(_FREE_TO_CHANGE)}
+    ignored: tuple[str, ...] = _FREE_TO_CHANGE
+    if config.get("wrappers", {}).get("system") == _IDLE_SYSTEM_WRAPPER:
+        ignored += ("wrappers.system.",)
+    return {key: each for key, each in _flatten(config) if not key.startswith(ignored)}
 
 
 def _flatten(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

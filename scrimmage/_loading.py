@@ -1,6 +1,7 @@
 """Loading the model, once it is known to fit."""
 
 import gc
+from pathlib import Path
 
 import transformers
 
@@ -9,6 +10,7 @@ from algos._language_model import LanguageModel
 from algos.models import Model
 from rlenvs import UsageError
 from scrimmage._console import say, warn
+from scrimmage._folder import RunFolder, decisive
 from scrimmage._job import Job
 
 
@@ -19,6 +21,7 @@ def load(model: Model, job: Job) -> LanguageModel:
             "This run goes on from an adapter. Give model.adapter=outputs/RUN/adapter, or "
             "start from the bare model with train.needs_adapter=false, and perhaps warmup=sft."
         )
+    _warn_of_another_prompt(model, job)
     hardware._require()
     memory = model._memory(hardware, training=bool(job.stages))
     if memory.fixed_gb > memory.machine_gb:
@@ -40,3 +43,16 @@ def load(model: Model, job: Job) -> LanguageModel:
         gc.collect()  # the model of a sweep's last job, whose layers refer to themselves
     transformers.logging.disable_progress_bar()
     return _crew.hire(model._load, None, hardware, job.settings.seed)
+
+
+def _warn_of_another_prompt(model: Model, job: Job) -> None:
+    """Only an adapter that still lies in its run folder says how it was trained."""
+    if not model.adapter or not ((run := Path(model.adapter).parent) / "launch.json").exists():
+        return
+    key = "wrappers.system.text"
+    trained, now = (decisive(config).get(key) for config in (RunFolder(run).config(), job.config))
+    if trained != now:
+        warn(
+            f"{model.adapter} was trained under another system prompt, and may score worse under "
+            f"this one. Repeat its experiment=NAME, or set {key} to {trained or 'null'}"
+        )

@@ -127,8 +127,23 @@ def test_a_folder_in_use_or_with_other_files_or_from_a_later_release_is_refused(
 
 
 def test_evaluating_an_adapter_repeats_the_runs_figures(finished, launch, tmp_path):
-    launch(*QUICK, "mode=eval", f"model.adapter={finished / 'adapter'}", "seed=5")
+    again = launch(*QUICK, "mode=eval", f"model.adapter={finished / 'adapter'}", "seed=5")
     assert summary_of(tmp_path / "run")["scores"] == summary_of(finished)["scores"]
+    assert "another system prompt" not in again.out
+
+
+def test_an_adapter_under_another_system_prompt_is_warned_of(finished, launch):
+    adapter = f"model.adapter={finished / 'adapter'}"
+    evaluated = launch(*QUICK, "mode=eval", adapter, "wrappers.system.text=Bat")
+    assert evaluated.code == 0
+    assert "another system prompt" in evaluated.out
+
+
+def test_a_run_without_the_system_wrapper_is_the_same_until_it_has_a_text(launch):
+    scripted = ("mode=eval", "policy=scripted", "eval.episodes=2")
+    assert launch(*scripted, "~wrappers.system").code == 0
+    assert "already finished" in launch(*scripted).out
+    assert "text was unset, is Bat" in launch(*scripted, "wrappers.system.text=Bat").err
 
 
 def test_training_goes_on_from_an_adapter_with_its_own_rank(finished, launch, tmp_path):
