@@ -138,7 +138,7 @@ def _warnings(
     not_better = change is not None and standing(change) in ("worse", "unclear")
     found = {
         "The last stage lowered the held-out score that it began with. If it was RL after SFT, "
-        "lower algo.loss.neglect_weight or algo.learning_rate.": (
+        "try a lower algo.learning_rate or algo.loss.neglect_weight.": (
             bool(rows)
             and rows[0].get("stage", 0) > 0
             and change is not None

@@ -1,5 +1,5 @@
 # @package _global_
-# Every environment with every algorithm, under the one rollout that all of them can use.
+# Every environment with every algorithm, under the rollout that any environment allows.
 hydra:
   mode: MULTIRUN
   sweeper:
