@@ -4,6 +4,9 @@ from copy import copy
 from functools import partial
 from typing import Literal
 
+from hydra import compose, initialize_config_module
+from hydra.utils import instantiate
+
 from algos._game import Arena, ReferencePlayer, play_out
 from rlenvs import Action, Env, Step, Task
 from rlenvs._chance import uniform
@@ -73,3 +76,8 @@ def play(arena, player, level, count):
     games = [arena.start(Task(level, 3 * number)) for number in range(count)]
     play_out(games, ReferencePlayer(player) if isinstance(player, str) else player, range(count))
     return [game.episode() for game in games]
+
+
+def configured_reward(*overrides):
+    with initialize_config_module("conf", version_base=None):
+        return instantiate(compose("config", list(overrides)).reward, _convert_="all")

@@ -1,8 +1,6 @@
 """The rules of a review, on a problem small enough to work by hand."""
 
 import pytest
-from hydra import compose, initialize_config_module
-from hydra.utils import instantiate
 
 from rlenvs import Task
 from rlenvs.code_review import CodeReview, _env
@@ -22,7 +20,7 @@ from rlenvs.code_review._tools import (
     RunTests,
     Skip,
 )
-from tests.games import arena_of
+from tests.games import arena_of, configured_reward
 from tests.rlenvs.code_review.reviews import SANDBOX
 
 CODE = "def less(a, b):\n    gap = a + b\n    return gap"
@@ -225,7 +223,5 @@ def test_only_a_fix_or_its_test_settles_a_move(review):
 
 @pytest.mark.parametrize(("rollout", "charge"), [("branch", -1), ("episode", -0.1)])
 def test_garbage_forfeits_the_score_that_scripted_play_would_go_on_to_earn(rollout, charge):
-    with initialize_config_module("conf", version_base=None):
-        config = compose("config", ["env=code_review", f"rollout={rollout}"])
-    composer = instantiate(config.reward, _convert_="all")
+    composer = configured_reward("env=code_review", f"rollout={rollout}")
     assert composer.turn_reward([{"score": 1, "invalid": 1}], last=True) == 1 + charge

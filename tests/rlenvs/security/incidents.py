@@ -3,12 +3,10 @@
 from functools import cache
 from random import Random
 
-from hydra import compose, initialize_config_module
-from hydra.utils import instantiate
-
 from rlenvs import Task
 from rlenvs._chance import episode_seed
 from rlenvs.security import Security
+from tests.games import configured_reward
 
 WAYS = ("turns", "plan")
 
@@ -37,6 +35,4 @@ def is_legal(action, env):
 
 @cache
 def composer(preset, rollout="episode"):
-    with initialize_config_module("conf", version_base=None):
-        config = compose("config", ["env=security", f"reward={preset}", f"rollout={rollout}"])
-    return instantiate(config.reward, _convert_="all")
+    return configured_reward("env=security", f"reward={preset}", f"rollout={rollout}")

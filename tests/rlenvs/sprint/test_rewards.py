@@ -1,8 +1,6 @@
 from random import Random
 
 import pytest
-from hydra import compose, initialize_config_module
-from hydra.utils import instantiate
 
 from algos._game import Arena, ReferencePlayer, Reply
 from algos.rollouts import Branches
@@ -14,7 +12,7 @@ from rlenvs.sprint._scenarios import Backlog, Scenario
 from rlenvs.sprint._terms import Instruction
 from rlenvs.sprint._tools import SKIP, Assign, Reassign, Reprioritize
 from rlenvs.wrappers import Ending, ParseReplies, TurnLimit
-from tests.games import play
+from tests.games import configured_reward, play
 from tests.rlenvs.sprint.boards import finish, meddler, team, ticket, validation
 
 TICKETS = (
@@ -33,11 +31,8 @@ CALLS = [
 
 
 def arena(*overrides):
-    with initialize_config_module("conf", version_base=None):
-        reward = compose("config", ["env=sprint", *overrides]).reward
-    return Arena(
-        lambda: TurnLimit(ParseReplies(Sprint()), None), instantiate(reward, _convert_="all")
-    )
+    reward = configured_reward("env=sprint", *overrides)
+    return Arena(lambda: TurnLimit(ParseReplies(Sprint()), None), reward)
 
 
 @pytest.fixture
