@@ -66,7 +66,7 @@ class RunFolder:
 
     def _taken(self) -> list[str]:
         """A summary beside launch.json is that of a job that never began, and may be replaced."""
-        names = _OURS if (self.path / "launch.json").exists() else (*_OURS, "summary.json")
+        names = _OURS if self.launched() else (*_OURS, "summary.json")
         return [name for name in names if (self.path / name).exists()]
 
     def give_up(self, launch: Launch, outcome: Outcome) -> None:
@@ -113,6 +113,9 @@ class RunFolder:
 
     def config(self) -> Any:
         return OmegaConf.to_container(OmegaConf.load(self.path / "config.yaml"))
+
+    def launched(self) -> bool:
+        return (self.path / "launch.json").exists()
 
     def launch(self) -> Launch:
         return Launch.model_validate_json((self.path / "launch.json").read_bytes())

@@ -47,10 +47,10 @@ def load(model: Model, job: Job) -> LanguageModel:
 
 def _warn_of_another_prompt(model: Model, job: Job) -> None:
     """Only an adapter that still lies in its run folder says how it was trained."""
-    if not model.adapter or not ((run := Path(model.adapter).parent) / "launch.json").exists():
+    if not model.adapter or not (run := RunFolder(Path(model.adapter).parent)).launched():
         return
     key = "wrappers.system.text"
-    trained, now = (decisive(config).get(key) for config in (RunFolder(run).config(), job.config))
+    trained, now = (decisive(config).get(key) for config in (run.config(), job.config))
     if trained != now:
         warn(
             f"{model.adapter} was trained under another system prompt, and may score worse under "
