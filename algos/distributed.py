@@ -1,8 +1,7 @@
-"""Several ranks in one run, over torch.distributed.
+"""Collectives for the ranks of one run, which all run the same program.
 
-Only the main process has the environments, the optimiser and the run folder, so a run means the
-same on any number of ranks. The other ranks wait in `serve` for calls from it. With one process,
-everything here is a plain call.
+Environments and the run folder are the main process's alone (`on_main`), so a run means the same
+on any number of ranks. With one process, everything here is a plain call.
 """
 
 import os
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -21,7 +20,6 @@ from torch import Tensor
 from rlenvs.core.errors import MachineError
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 _TIMEOUT = timedelta(days=30)  # the main process may work alone for long; a crash ends the wait
 _BUCKET_ELEMENTS = 2**24  # in one collective; an adapter has hundreds of small tensors
@@ -30,19 +28,12 @@ _LAUNCHER_VARIABLES = (
     *("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_FSDP"),
 )
 
-_group: Any = None  # the process group that carries calls and their results
-_replicas: dict[type, Any] = {}  # this rank's latest object of each type
+# Over gloo, which waits for a slow rank and notices a dead one at once. NCCL does neither.
+_group: Any = None
 
 
 class RankError(MachineError):
     """Another rank has stopped, and has printed why."""
-
-
-class _Call(NamedTuple):
-    function: Callable[..., Any]
-    on: type | None  # the type of the rank's own replica, which becomes the first argument
-    arguments: tuple[Any, ...]
-    keep: bool = False  # the result is a replica, and is not sent back
 
 
 def join(device: str) -> None:
@@ -63,7 +54,6 @@ def reset_accelerate() -> None:
 def leave() -> None:
     global _group
     _group = None
-    _replicas.clear()
     dist.destroy_process_group()
 
 
@@ -75,71 +65,42 @@ def rank() -> int:
     return 0 if _group is None else dist.get_rank()
 
 
+def is_main() -> bool:
+    return rank() == 0
+
+
 def shard(items: Sequence[T]) -> list[Sequence[T]]:
     """One part for each rank. Neighbours stay together, since they share prefixes."""
     bounds = (-(-len(items) * number // world_size()) for number in range(world_size() + 1))
     return [items[start:stop] for start, stop in pairwise(bounds)]
 
 
-def replicate(make: Callable[..., T], on: object, *arguments: Any) -> T:
-    """Build `make(on, *arguments)` on every rank. `on` is itself replicated, or None to omit it."""
+def own_shard(items: Sequence[T]) -> Sequence[T]:
+    return shard(items)[rank()]
+
+
+def on_main(work: Callable[[], T]) -> T:
+    """Only the main process does the work, and every rank gets the result."""
+    result = [work() if is_main() else None]
     if _group is not None:
-        _scatter([_Call(make, None if on is None else type(on), arguments, True)] * world_size())
-    return make(*arguments) if on is None else make(on, *arguments)
+        with _detecting_a_crash():
+            dist.broadcast_object_list(result, src=0, group=_group)
+    return cast(T, result[0])
 
 
-def register(replica: object) -> None:
-    """Let calls reach an object that each rank has built for itself."""
-    if rank() > 0:
-        _replicas[type(replica)] = replica
-
-
-def dispatch(function: Callable[..., Any], on: object, by_rank: Sequence[tuple[Any, ...]]) -> None:
-    """Start `function(on, *by_rank[rank])` on the other ranks. Make the main call, and `gather`."""
+def all_gather(own: T) -> list[T]:
+    """Each rank's value, in order, on every rank."""
+    values = [own] * world_size()
     if _group is not None:
-        _scatter([_Call(function, type(on), arguments) for arguments in by_rank])
+        with _detecting_a_crash():
+            dist.all_gather_object(values, own, group=_group)
+    return values
 
 
-def gather(result: R) -> list[R]:
-    """Every rank's result, on the main process."""
-    if _group is None:
-        return [result]
-    results: list[Any] = [None] * world_size()
-    with _detecting_a_crash():
-        dist.gather_object(result, None if rank() else results, dst=0, group=_group)
-    return results
-
-
-def map_ranks(
-    function: Callable[..., R], on: object, by_rank: Sequence[tuple[Any, ...]]
-) -> list[R]:
-    """`function(on, *by_rank[rank])` on every rank at once, each on its own replica."""
-    dispatch(function, on, by_rank)
-    return gather(function(on, *by_rank[0]))
-
-
-def call_all(function: Callable[..., R], on: object, *arguments: Any) -> list[R]:
-    """The same call on every rank."""
-    return map_ranks(function, on, [arguments] * world_size())
-
-
-def serve() -> Any:
-    """Carry out the main process's calls until its `release`, and return what that sends."""
-    while isinstance(call := _scatter(None), _Call):
-        replica = () if call.on is None else (_replicas[call.on],)
-        result = call.function(*replica, *call.arguments)
-        if call.keep:
-            register(result)
-        else:
-            gather(result)
-    return call
-
-
-def release(by_rank: Sequence[T]) -> T:
-    """End the other ranks' `serve`, each with its own value. Returns the main process's."""
+def barrier() -> None:
     if _group is not None:
-        _scatter(by_rank)
-    return by_rank[0]
+        with _detecting_a_crash():
+            dist.barrier(group=_group)
 
 
 def broadcast(tensors: Iterable[Tensor]) -> None:
@@ -148,8 +109,11 @@ def broadcast(tensors: Iterable[Tensor]) -> None:
         _in_buckets(partial(dist.broadcast, src=0), tensors)
 
 
-def reduce_gradients(parameters: Iterable[Tensor]) -> None:
-    """Sum them on the main process. A rank that had nothing to train on adds zeros."""
+def all_reduce_gradients(parameters: Iterable[Tensor]) -> None:
+    """Sum them over the ranks. One that had nothing to train on adds zeros.
+
+    Not DDP, which would need every rank to make as many backward passes, over the same weights.
+    """
     if _group is None:
         return
     gradients = []
@@ -157,7 +121,7 @@ def reduce_gradients(parameters: Iterable[Tensor]) -> None:
         if parameter.grad is None:
             parameter.grad = torch.zeros_like(parameter)
         gradients.append(parameter.grad)
-    _in_buckets(partial(dist.reduce, dst=0), gradients)
+    _in_buckets(dist.all_reduce, gradients)
 
 
 @torch.no_grad()
@@ -171,9 +135,7 @@ def _in_buckets(collective: Callable[[Tensor], object], tensors: Iterable[Tensor
             buckets.append([])
             size = tensor.numel()
         buckets[-1].append(tensor)
-    with _detecting_a_crash():
-        # Over gloo, which waits for a slow rank and notices a dead one at once. NCCL does neither.
-        dist.barrier(group=_group)
+    barrier()
     for bucket in buckets:
         flat = torch.cat([each.flatten() for each in bucket])
         with _detecting_a_crash():
@@ -190,13 +152,6 @@ def single_process() -> Iterator[None]:
         yield
     finally:
         os.environ.update(hidden)
-
-
-def _scatter(messages: Sequence[Any] | None) -> Any:
-    received = [None]
-    with _detecting_a_crash():
-        dist.scatter_object_list(received, list(messages or ()), src=0, group=_group)
-    return received[0]
 
 
 @contextmanager

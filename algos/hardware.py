@@ -33,6 +33,7 @@ class Hardware(Aliased):
     optimiser: Literal["adamw", "adamw_8bit"] = "adamw"
     # Of the free memory, to which the two budgets are lowered. None leaves them as they are.
     memory_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    fsdp: bool = False  # divide the frozen weights among the ranks
 
     @property
     def activation_checkpointing(self) -> bool:

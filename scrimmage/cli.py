@@ -102,38 +102,44 @@ def _hydra_entry(config: DictConfig) -> float | None:
 def run_job(config: DictConfig, launch: Launch, folder: Path, typed: Sequence[str]) -> float | None:
     if not ranks.is_main():
         _remove_if_empty(folder)
-        ranks.serve_main(resolve_tier(config, typed, RunFolder(folder).tier()))
-        return None
-    job = None
+        if not ranks.is_distributed(config):
+            return None
+        ranks.defer_to_main()
+    job = summary = None
     with stopping_on_signals():
         try:
             if config.mode in READING_MODES:
                 command, *keys = READING_MODES[config.mode]
                 resolve_name(command)(*map(plain(config).get, keys), folder)
                 return None
-            if launch.sweep is not None:
-                (folder / TRACEBACK).unlink(missing_ok=True)
-            elif launch.choices["hydra/launcher"] != "basic":
-                raise UsageError("Hydra uses a launcher only in a sweep. Add -m.")
-            if sweep.is_scored(config):
-                place = launch.job is not None and progress(HydraConfig.get().sweep.dir, launch.job)
-                say(f"{place or 'Run folder'}: {folder}")
-            if not RunFolder(folder).has_run():  # or its stored settings would count
-                with closing_envs():
-                    check_early(config, launch)
+            if ranks.is_main():
+                _begin(config, launch, folder)
             config = resolve_tier(config, typed, RunFolder(folder).tier())
-            with ranks.as_main(config), closing_envs():
-                job = _build(config, launch, RunFolder(folder))
-                summary = resolve_name(MODES[job.settings.mode])(job, folder)
-                return next(iter(summary.scores.values())).mean if summary else None
+            with ranks.joined(config, folder) as shared, closing_envs():
+                job = ranks.in_turn(config, lambda: _build(config, launch, RunFolder(shared)))
+                summary = resolve_name(MODES[job.settings.mode])(job, shared)
+            return next(iter(summary.scores.values())).mean if summary else None
         except (Exception, SystemExit) as error:
-            if launch.sweep is None:
+            if launch.sweep is None or not ranks.is_main():
                 raise
             may_skip = job is None and sweep.is_scored(config)
             sweep.record_failure(folder, launch, error, may_skip=may_skip)
             return nan
         finally:
             _remove_if_empty(folder)
+
+
+def _begin(config: DictConfig, launch: Launch, folder: Path) -> None:
+    if launch.sweep is not None:
+        (folder / TRACEBACK).unlink(missing_ok=True)
+    elif launch.choices["hydra/launcher"] != "basic":
+        raise UsageError("Hydra uses a launcher only in a sweep. Add -m.")
+    if sweep.is_scored(config):
+        place = launch.job is not None and progress(HydraConfig.get().sweep.dir, launch.job)
+        say(f"{place or 'Run folder'}: {folder}")
+    if not RunFolder(folder).has_run():  # or its stored settings would count
+        with closing_envs():
+            check_early(config, launch)
 
 
 def _build(config: DictConfig, launch: Launch, folder: RunFolder) -> Job:

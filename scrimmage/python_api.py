@@ -62,7 +62,9 @@ def train(
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL's trainers would report their use
     path = Path(folder).expanduser().resolve()
     with _in_pythons_terms(), holding_objects() as objects, closing_envs():
-        return run(_job(asked, path, objects), path).model_dump(mode="json")
+        summary = run(_job(asked, path, objects), path)
+    assert summary, "this is the main process"
+    return summary.model_dump(mode="json")
 
 
 def _job(asked: dict[str, Any], path: Path, objects: CallerObjects) -> Job:

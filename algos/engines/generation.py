@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from itertools import chain
 from math import nan
 from typing import Any
 
@@ -12,7 +11,6 @@ from torch.distributed.fsdp import FullyShardedDataParallel
 from trl.models.utils import unwrap_model_for_generation
 from trl.trainer.utils import pad
 
-from algos import distributed
 from algos.engines.colocated_vllm import SeededPrompt
 from algos.sampling import Choice, Completion, Request, Sampler
 
@@ -20,18 +18,12 @@ _Sampled = tuple[list[int], Sequence[float | None]]  # tokens, and their log-pro
 
 
 class TrlSampler(Sampler):
-    """Each rank has one, for its own trainer. The main process's divides the requests."""
+    """Each rank has one, for its own trainer."""
 
     def __init__(self, trainer: Any, stops: frozenset[int]) -> None:
         self._trainer, self._stops = trainer, stops
-        distributed.register(self)
 
     def sample(self, requests: Sequence[Request]) -> list[Completion]:
-        # Sharded weights and vLLM need every rank to generate, so none is left idle.
-        parts = [(part or requests[:1],) for part in distributed.shard(requests)]
-        return [*chain(*distributed.map_ranks(TrlSampler._sample, self, parts))][: len(requests)]
-
-    def _sample(self, requests: Sequence[Request]) -> list[Completion]:
         generate = self._by_vllm if self._trainer.use_vllm else self._by_transformers
         pairs = zip(requests, generate(requests), strict=True)
         return [self._completion(request, *sampled) for request, sampled in pairs]

@@ -27,6 +27,8 @@ from algos.models import Model
 from algos.models.language_model import LanguageModel
 from algos.models.loading import load_model
 from algos.rollouts.collector import RolloutCollector
+from algos.sampling import Sampler
+from algos.sampling.data_parallel import on_all_ranks, sampling_round
 from algos.trainers import PolicyGradient
 from algos.trainers.base import Rollouts, TrainingSetup
 from rlenvs import UsageError
@@ -55,11 +57,11 @@ class TrlGrpoTrainer:
         row_limits: list[int],  # each stage adds its own, since they share one vLLM engine
     ) -> None:
         tasks, decoding, self.steps = setup.task_sampler, setup.decoding, setup.steps
-        last, continuations = dry_run(tasks, setup.rollout)
+        last, continuations = distributed.on_main(lambda: dry_run(tasks, setup.rollout))
         for _, messages in continuations[:1]:
             model.chat.after_last_reply(messages)  # refuses a template that rewrites the past
         allowances = (tasks.example(level).env.reply_tokens for level in tasks.curriculum.levels)
-        reply = decoding.max_tokens or max(allowances)
+        reply = decoding.max_tokens or distributed.on_main(lambda: max(allowances))
         row = len(model.chat.encode(last)) + reply
         limit = _HEADROOM * (row + len(continuations) * reply)
         row_limits.append(min(limit, model.context_tokens or limit))
@@ -82,7 +84,8 @@ class TrlGrpoTrainer:
         if state:
             self._reference = state["learner"]["reference"]
             self._model.restore(state["learner"]["weights"])
-            self._collector.load_state_dict(state["collector"])
+            if distributed.is_main():
+                self._collector.load_state_dict(state["collector"])
 
     def state_dict(self, steps_done: int) -> dict[str, Any] | None:
         if not (self._between_steps and self._steps_done == steps_done in self._saves):
@@ -106,16 +109,15 @@ class TrlGrpoTrainer:
             # checkpoint, which under DeepSpeed holds only those that are trained.
             self._model.restore(self._reference)
         plan = replace(self._plan, longest_row=max(self._row_limits))
-        given = (plan, self._source, self._saves, str(resume) if self._steps_done else None)
-        rank = distributed.replicate(_RankTrainer, self._model, *given)
-        rank.main = self
-        distributed.call_all(_RankTrainer.train, rank)
+        _TrlRun(self, plan, str(resume) if self._steps_done else None).train()
 
-    def _collect(self, sampler: TrlSampler) -> list[Row]:
+    def _collect(self, sampler: Sampler) -> list[Row]:
         self._began, self._between_steps = perf_counter(), False
         agent = AppendingAgent(self._model, sampler, self._decoding)
         step = self._steps_before + self._steps_done + 1
-        groups, self._metrics = self._collector.collect(agent, step)
+        groups, self._metrics = sampling_round(
+            sampler, lambda: self._collector.collect(agent, step)
+        )
         self._sampled, self.rollouts = perf_counter(), Rollouts(self._collector.sampled)
         return rows_of(groups, self._plan.rollout, self._model.chat.end_of_turn)
 
@@ -126,15 +128,12 @@ class TrlGrpoTrainer:
         self._emit(self._metrics | metrics | {"seconds/rollout": rollout, "seconds/update": update})
 
 
-class _RankTrainer(TrainerCallback):
-    """Every rank runs a GRPOTrainer, as TRL expects. Only the main process runs episodes."""
+class _TrlRun(TrainerCallback):
+    """One call of GRPOTrainer.train, and the callbacks that report its steps to the stage."""
 
-    def __init__(
-        self, model: LanguageModel, plan: Plan, source: Model, saves: set[int], resume: str | None
-    ) -> None:
-        self._model, self._plan, self._source = model, plan, source
-        self._saves, self._resume = saves, resume
-        self.main: TrlGrpoTrainer | None = None
+    def __init__(self, stage: TrlGrpoTrainer, plan: Plan, resume: str | None) -> None:
+        self._stage, self._plan, self._resume = stage, plan, resume
+        self._model, self._source, self._saves = stage._model, stage._source, stage._saves
 
     def train(self) -> None:
         os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")  # of `rollout_func`
@@ -168,7 +167,7 @@ class _RankTrainer(TrainerCallback):
                 rollout_func=self._rows,
                 callbacks=[self],
             )
-            self._sampler = TrlSampler(self._trainer, model.chat.stop_tokens)
+            self._sampler = on_all_ranks(TrlSampler(self._trainer, model.chat.stop_tokens))
             self._trainer.remove_callback(PrinterCallback)
             self._trainer.train(resume_from_checkpoint=self._resume)
 
@@ -180,17 +179,11 @@ class _RankTrainer(TrainerCallback):
         )
 
     def _rows(self, *_: Any) -> dict[str, Any]:
-        if self.main:
-            batch = self.main._collect(self._sampler)
-            if self._plan.passed_on.get("scale_rewards") != "batch":  # whose spread it would change
-                batch = centred(batch, self._plan.rollout.group_size)
-            real = [row.reward is not None for row in batch]
-            share = distributed.release(
-                [(own, any(real), all(real)) for own in distributed.shard(batch)]
-            )
-        else:
-            share = distributed.serve()
-        rows, self._has_any, self._has_all = share
+        batch = self._stage._collect(self._sampler)
+        if self._plan.passed_on.get("scale_rewards") != "batch":  # whose spread it would change
+            batch = centred(batch, self._plan.rollout.group_size)
+        real = [row.reward is not None for row in batch]
+        rows, self._has_any, self._has_all = distributed.own_shard(batch), any(real), all(real)
         columns = {name: [getattr(row, name) for row in rows] for name in Row._fields}
         return columns if self._trainer.use_vllm else columns | {"logprobs": None}
 
@@ -226,23 +219,22 @@ class _RankTrainer(TrainerCallback):
         }
         known |= {} if "grad_norm" in known else {"overflowed": 1}
         self._outcome = known | {"learning_rate": self._rate}, perf_counter()
-        if self.main and self._step() not in self._saves:
-            self.main._finish_step(*self._outcome)
+        if self._step() not in self._saves:
+            self._stage._finish_step(*self._outcome)
 
     def on_save(self, *_: Any, **__: Any) -> None:
         accelerator = self._trainer.accelerator
         if sharded := self._is_sharded():
             weights = accelerator.get_state_dict(self._trainer.model_wrapped)
-            if self.main:
+            if distributed.is_main():
                 self._model.restore(weights)
         accelerator.wait_for_everyone()  # until each has written its part
-        if self.main:
-            # The caller validates only at a step that is saved.
-            with moved_to(self._device, self._model.network) if sharded else nullcontext():
-                self.main._finish_step(*self._outcome)
-            distributed.release([None] * distributed.world_size())
-        else:
-            distributed.serve()  # TRL's own waits would time out during a long validation
+        # The caller validates only at a step that is saved.
+        with moved_to(self._device, self._model.network) if sharded else nullcontext():
+            if sharded:
+                distributed.broadcast(self._model.trainable().values())
+            self._stage._finish_step(*self._outcome)
+        distributed.barrier()  # TRL's own waits could time out while the main process saves
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:

@@ -31,7 +31,7 @@ class ShardResult(NamedTuple):
 
 
 class GradientWorker:
-    """Every rank has one, and calls each method at once, starting from the main one's weights."""
+    """Every rank has one, and calls each method at once, with its own shard."""
 
     def __init__(
         self,
@@ -52,7 +52,6 @@ class GradientWorker:
     def score(self, completions: Sequence[Completion], by_teacher: bool) -> list[Scored]:
         model = self._teacher if by_teacher and self._teacher else self._model
         with_values = self._critic is not None and not by_teacher
-        distributed.broadcast(self._parameters)
         while True:
             with model.halving_on_oom("micro_batch_tokens"):
                 found: dict[int, Scored] = {}
@@ -67,11 +66,10 @@ class GradientWorker:
     def accumulate(
         self, samples: Sequence[Sample], turns: int, loss_scale: float, dropout_seed: int | None
     ) -> ShardResult:
-        """Leaves the main process with the gradient of all ranks' `turns`, times `loss_scale`."""
+        """Leaves every rank with the gradient of all ranks' `turns`, times `loss_scale`."""
         model, completions = self._model, [sample.completion for sample in samples]
         units = [sample.sequence for sample in samples] if self.keeps_sequences_whole else None
         seed = None if dropout_seed is None else dropout_seed + distributed.rank()
-        distributed.broadcast(self._parameters)
         while True:
             with model.halving_on_oom("micro_batch_tokens"), model.dropout(seed):
                 for parameter in self._parameters:
@@ -81,7 +79,7 @@ class GradientWorker:
                 for batch in MicroBatches(model, completions, with_states=with_states, units=units):
                     (loss_scale * self._loss_of(batch, samples, turns, result)).backward()
                 break
-        distributed.reduce_gradients(self._parameters)
+        distributed.all_reduce_gradients(self._parameters)
         return result
 
     def _loss_of(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from algos.models.language_model import LanguageModel
 from algos.models.prefix_tree import pack, split_by_budget, split_by_unit
+from algos.models.sharding import in_lockstep
 from algos.sampling import Completion
 from algos.sampling.distribution import distinct, log_probs
 
@@ -142,7 +143,8 @@ class MicroBatches:
             self._split = split_by_unit(self._contexts, units, budget, shared=self._shared)
 
     def __iter__(self) -> Iterator[MicroBatch]:
-        return map(self._pack, self._split)
+        splits = in_lockstep(self._model.network, self._split)
+        return map(self._pack, splits)
 
     def _pack(self, members: list[int]) -> MicroBatch:
         contexts = [self._contexts[i] for i in members]

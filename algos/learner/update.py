@@ -24,7 +24,10 @@ _SUMS = ("loss", "value_loss", "tokens/computed")  # any other metric is a mean 
 
 
 class Learner:
-    """The reference model is the policy as it is when the learner is made."""
+    """The reference model is the policy as it is when the learner is made.
+
+    Every rank has one and is given the whole batch, of which it computes a shard.
+    """
 
     def __init__(
         self,
@@ -35,12 +38,11 @@ class Learner:
         teacher: Model | None = None,
     ) -> None:
         self._model, self._loss, self._has_teacher = model, loss, teacher is not None
+        distributed.broadcast(model.trainable().values())
         # Views of the live weights, which stay right even while the reference is swapped in.
         self._weights = {name: each.detach() for name, each in model.trainable().items()}
         self._reference = model.snapshot() if loss.needs_reference else None
-        self._worker = distributed.replicate(
-            GradientWorker, model, loss, temperature, critic, teacher
-        )
+        self._worker = GradientWorker(model, loss, temperature, critic, teacher)
         self.optimiser, self._guard = Optimiser(model), NonFiniteGuard()
         if critic:
             head = list(self._worker.value_head.parameters())
@@ -95,16 +97,14 @@ class Learner:
         """Leave one mini-batch's clipped gradient on the weights. None if it is not finite."""
         samples = self._weighted(sequences)
         if self._worker.keeps_sequences_whole:
-            shards: Sequence[Sequence[Sample]] = [
-                [*chain(*part)] for part in distributed.shard(sequences)
-            ]
+            shard: Sequence[Sample] = [*chain(*distributed.own_shard(sequences))]
         else:
-            shards = distributed.shard(samples)
+            shard = distributed.own_shard(samples)
         while True:
             scale = self.optimiser.loss_scale()
-            by_rank = [(shard, len(samples), scale, dropout_seed) for shard in shards]
-            distributed.dispatch(GradientWorker.accumulate, self._worker, by_rank)
-            results = distributed.gather(self._worker.accumulate(*by_rank[0]))
+            results = distributed.all_gather(
+                self._worker.accumulate(shard, len(samples), scale, dropout_seed)
+            )
             sums: Counter[str] = Counter()
             for result in results:
                 sums.update(result.sums)
@@ -143,8 +143,8 @@ class Learner:
         return [scored.value for scored in self._score(empty)]
 
     def _score(self, completions: Sequence[Completion], by_teacher: bool = False) -> list[Scored]:
-        by_rank = [(shard, by_teacher) for shard in distributed.shard(completions)]
-        return [*chain(*distributed.map_ranks(GradientWorker.score, self._worker, by_rank))]
+        own = self._worker.score(distributed.own_shard(completions), by_teacher)
+        return [*chain(*distributed.all_gather(own))]
 
     def unfinished_batch(self, step: int) -> Batch | None:
         """The batch of `step`, if its update has begun, and so has to be finished."""

@@ -17,6 +17,7 @@ from algos.models.attention import IN_BLOCKS
 from algos.models.chat import Chat
 from algos.models.grammar import Grammars
 from algos.models.lora import streamline_lora
+from algos.models.sharding import is_sharded
 from rlenvs import UsageError
 
 _LEAST_BUDGET = 32
@@ -111,6 +112,11 @@ class LanguageModel:
         except RuntimeError as error:
             if not (isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)):
                 raise
+            if is_sharded(self.network):  # the other ranks are waiting within the same pass
+                raise UsageError(
+                    "Memory ran out. Lower gpu_tier.micro_batch_tokens or add ranks, and the same "
+                    "command resumes."
+                ) from error
             clear_frames(error.__traceback__)  # they keep the failed pass's tensors alive
             halved: Any = {budget: getattr(self.hardware, budget) // 2}
             if halved[budget] < _LEAST_BUDGET:

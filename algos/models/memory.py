@@ -9,6 +9,7 @@ from torch import nn
 
 from algos.hardware import Hardware
 from algos.models.precision import published_quantisation, uses_nf4
+from algos.models.sharding import shard_count
 
 _GB = 2**30
 OVERHEAD_GB = 0.7  # the libraries on a CPU; on a GPU, their workspaces and the scoring of logits
@@ -71,7 +72,11 @@ def estimate(network: Any, hardware: Hardware, rank: int | None, *, training: bo
         quantised = published or uses_nf4(hardware, network.config, full=False)
         trained, in_32_bits = rank * edges, 0
         weights = (_NF4_BYTES if quantised else size) * in_linears
-        weights += size * (everything - in_linears) + 4 * trained
+        weights += size * (everything - in_linears)
+        if (shards := shard_count(hardware)) > 1:  # a pass gathers the embeddings and two layers
+            gathered = everything - in_linears + 2 * in_linears / layers
+            weights = weights / shards + size * gathered
+        weights += 4 * trained
     in_8_bits = trained - in_32_bits if hardware.optimiser == "adamw_8bit" else 0
     moments = 2 * (in_8_bits + 4 * (trained - in_8_bits))
     fixed = weights + training * (moments + 8 * trained)  # and the gradient, and the KL reference

@@ -7,6 +7,7 @@ from transformers import BitsAndBytesConfig
 from transformers.utils.quantization_config import Mxfp4Config
 
 from algos.hardware import Hardware
+from algos.models.sharding import shard_count
 
 _LARGE = 2e9  # weights in a model's layers, above which `auto` quantises them
 
@@ -31,7 +32,8 @@ def uses_nf4(hardware: Hardware, config: Any, *, full: bool) -> bool:
 def loading_options(hardware: Hardware, *, full: bool, config: Any) -> dict[str, Any]:
     """For `from_pretrained`. Trained weights stay in float32, or small updates would round away."""
     dtype = getattr(torch, hardware.dtype)
-    device = torch.cuda.current_device() if hardware.device == "cuda" else "cpu"  # this process's
+    on_card = hardware.device == "cuda" and shard_count(hardware) == 1
+    device = torch.cuda.current_device() if on_card else "cpu"  # this process's
     options = {"dtype": torch.float32 if full else dtype, "device_map": {"": device}}
     published = published_quantisation(config)
     if published == "mxfp4":  # gpt-oss's, whose kernels have no backward pass

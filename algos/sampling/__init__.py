@@ -64,7 +64,8 @@ class RemoteSampler(Sampler):
     """Samples in other processes, from a copy of the weights, and never runs the model itself.
 
     So no episode need wait for another, and sampling can go on during an update. The copy computes
-    slightly other probabilities than the learner, which the loss corrects for.
+    slightly other probabilities than the learner, which the loss corrects for. Every rank
+    builds one, but only the main process calls it.
     """
 
     capacity: int  # replies under way at once

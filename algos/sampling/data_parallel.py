@@ -1,42 +1,63 @@
-"""Sampling on every rank at once."""
+"""Sampling on every rank at once, for episodes that the main process runs."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import chain
-from operator import methodcaller
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from algos import distributed
-from algos.models.language_model import LanguageModel
-from algos.sampling import Completion, Request, Sampler
+from algos.sampling import Completion, RemoteSampler, Request, Sampler
+
+T = TypeVar("T")
 
 
-class DataParallelSampler:
-    """Divides the requests among the replicas of `sampler`, one on each rank."""
+def on_all_ranks(sampler: Sampler) -> Sampler:
+    """A remote sampler has hardware of its own, and only the main process calls it."""
+    is_alone = isinstance(sampler, RemoteSampler) or distributed.world_size() == 1
+    return sampler if is_alone else _DataParallel(sampler)
 
-    def __init__(self, model: LanguageModel, sampler: Sampler) -> None:
-        self._model, self._sampler = model, sampler
+
+def sampling_round(sampler: Sampler, work: Callable[[], T]) -> T:
+    """As `distributed.on_main`, but the other ranks take a share of what `work` samples."""
+    if not isinstance(sampler, _DataParallel):
+        return distributed.on_main(work)
+    if not distributed.is_main():
+        sampler.take_shares()
+        return distributed.on_main(work)
+    result = work()
+    distributed.on_main(lambda: None)  # no more requests
+    return distributed.on_main(lambda: result)
+
+
+class _DataParallel:
+    def __init__(self, own: Sampler) -> None:
+        self._own = own
+        self._counts: Counter[str] = Counter()
 
     def sample(self, requests: Sequence[Request]) -> list[Completion]:
-        shards = [(part,) for part in distributed.shard(requests)]
-        return [*chain(*distributed.map_ranks(_sample, self._sampler, shards))]
+        return self._sample(distributed.on_main(lambda: requests)) if requests else []
+
+    def take_shares(self) -> None:
+        self.sync_weights()
+        while requests := distributed.on_main(list[Request]):
+            self._sample(requests)
+        self.sleep()
+
+    def _sample(self, requests: Sequence[Request]) -> list[Completion]:
+        # None is left idle: TRL's sharded weights and its vLLM need every rank to generate.
+        share = distributed.own_shard(requests)
+        completions = self._own.sample(share or requests[:1])[: len(share)]
+        by_rank = distributed.all_gather((completions, self._own.metrics()))
+        self._counts = Counter()
+        for _, counts in by_rank:
+            self._counts.update(counts)
+        return [each for completions, _ in by_rank for each in completions]
 
     def sync_weights(self) -> None:
-        distributed.call_all(_broadcast_weights, self._model)
-        distributed.call_all(methodcaller("sync_weights"), self._sampler)
+        self._own.sync_weights()
+        self._counts = Counter(dict.fromkeys(self._own.metrics(), 0))
 
     def metrics(self) -> dict[str, float]:
-        totals: Counter[str] = Counter()
-        for counts in distributed.call_all(methodcaller("metrics"), self._sampler):
-            totals.update(counts)
-        return dict(totals)
+        return dict(self._counts)
 
     def sleep(self) -> None:
-        distributed.call_all(methodcaller("sleep"), self._sampler)
-
-
-def _sample(sampler: Sampler, requests: Sequence[Request]) -> list[Completion]:
-    return sampler.sample(requests)
-
-
-def _broadcast_weights(model: LanguageModel) -> None:
-    distributed.broadcast(model.trainable().values())
+        self._own.sleep()

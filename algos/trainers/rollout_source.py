@@ -16,7 +16,7 @@ from algos.models.language_model import LanguageModel
 from algos.rollouts.collector import RolloutCollector
 from algos.rollouts.model_agent import Decoding, ModelAgent
 from algos.sampling import RemoteSampler, Sampler
-from algos.sampling.data_parallel import DataParallelSampler
+from algos.sampling.data_parallel import on_all_ranks, sampling_round
 from rlenvs import UsageError
 
 
@@ -38,7 +38,7 @@ class RolloutSource:
     ) -> None:
         self.overlap, caches = isinstance(sampler, RemoteSampler) and sampler.overlap, 1
         if not isinstance(sampler, RemoteSampler):
-            sampler, caches = DataParallelSampler(model, sampler), distributed.world_size()
+            sampler, caches = on_all_ranks(sampler), distributed.world_size()
         elif decoding.top_p < 1:
             raise UsageError(
                 "This sampler does not tell which tokens top-p kept, so the gradient would be "
@@ -48,6 +48,10 @@ class RolloutSource:
         self._agent = ModelAgent(model, sampler, decoding, caches)
 
     def take(self, step: int) -> Collected:
+        """Every rank gets all the groups."""
+        return sampling_round(self._sampler, lambda: self._take(step))
+
+    def _take(self, step: int) -> Collected:
         if collected := self._ahead.pop(step, None):
             return collected
         began = perf_counter()
@@ -65,6 +69,8 @@ class RolloutSource:
             start = perf_counter()
             return update(), perf_counter() - start
 
+        if not distributed.is_main():
+            return timed_update()
         if step not in self._weights_before:  # or else the update is being resumed
             self._weights_before[step] = self._model.snapshot()
             self._weights_before.pop(step - 2, None)
@@ -102,7 +108,7 @@ class RolloutSource:
         self._steps_before, collected = steps_before, 0
         self._ahead: dict[int, Collected] = {}
         self._weights_before: dict[int, dict[str, Tensor]] = {}  # each step's update
-        if state:
+        if state and distributed.is_main():
             self._collector.load_state_dict(state["collector"])
             collected, device = state["collector"]["steps_done"], self._model.network.device
             if weights := state.get("sampler_weights"):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jinja2 import TemplateError
 
+from algos import distributed
 from algos.learner.batch import Batch, Metrics, Sample
 from algos.learner.update import Learner
 from algos.losses import CrossEntropy
@@ -80,7 +81,8 @@ class SupervisedData:
 
     def __init__(self, algorithm: "Supervised", setup: TrainingSetup, model: LanguageModel) -> None:
         self._size = size = algorithm.batch_size
-        demos = setup.demos.take((algorithm.steps or setup.steps) * size)
+        turns = (algorithm.steps or setup.steps) * size
+        demos = distributed.on_main(lambda: setup.demos.take(turns))
         constrained = setup.decoding.constrained
         self.examples = [tokenise(model, each, constrained) for each in demos]
         by_epochs = ceil((algorithm.epochs or 0) * len(demos) / size)

@@ -14,6 +14,7 @@ from time import perf_counter
 from pydantic import BaseModel
 
 from scrimmage.config.job import Job
+from scrimmage.runtime import ranks
 from scrimmage.runtime.console import duration, say, show_table
 from scrimmage.store.files import write_text
 from scrimmage.store.run_folder import RunFolder
@@ -41,6 +42,8 @@ _by_settings: dict[str, _Estimate] = {}  # a sweep's seeds are timed once
 def estimate(job: Job, path: Path) -> None:
     key = json.dumps([job.launch.sweep, result_settings(job.config) | {"seed": 0}])
     found = _by_settings[key] = (job.launch.sweep and _by_settings.get(key)) or _measure(job)
+    if not ranks.is_main():
+        return
     path.mkdir(parents=True, exist_ok=True)
     write_text(path / _FILE, found.model_dump_json(indent=2))
     show_table(None, ["phase", "time"], [[k, duration(each)] for k, each in found.seconds.items()])
@@ -66,6 +69,7 @@ def show_total(sweep: Path) -> None:
 def _measure(job: Job) -> _Estimate:
     import torch  # here, since the process that totals a sweep needs none of it
 
+    from algos.distributed import on_main
     from scrimmage.training.stages import ModelStages
 
     assert job.model
@@ -77,9 +81,10 @@ def _measure(job: Job) -> _Estimate:
         closing(ModelStages(job, job.model, RunFolder(Path(scratch)))) as stages,
     ):
         seconds = {"loading": perf_counter() - began}
-        baselines = _timed(lambda: [each.validation() for each in of_baselines(job)])
-        with stages.sampling() as agent:
-            validation = _timed(Evaluation(job, "untrained", agent).validation)
+        baselines = on_main(lambda: _timed(lambda: [x.validation() for x in of_baselines(job)]))
+        validation = stages.with_agent(
+            lambda agent: _timed(Evaluation(job, "untrained", agent).validation)
+        )
         steps = 0
         for record in stages.records:
             trainer, times = stages.trainers.pop(record.name), [perf_counter()]

@@ -20,6 +20,7 @@ _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 class _Latest:
     said_at: float = 0.0
     status: str = ""  # of the progress bar that is showing
+    silent: bool = False
 
 
 _latest = _Latest()
@@ -33,6 +34,11 @@ def printable(text: str) -> str:
 def say(text: str, style: str | None = None) -> None:
     _latest.said_at = monotonic()
     _console().print(printable(hidden(text)), style=style, soft_wrap=True)
+
+
+def silence() -> None:
+    """For all ranks but the main process, which says the same."""
+    _latest.silent = True
 
 
 def warn(text: str) -> None:
@@ -50,7 +56,7 @@ def duration(seconds: float) -> str:
 
 
 def _console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
+    return Console(markup=False, highlight=False, emoji=False, quiet=_latest.silent)
 
 
 @contextmanager

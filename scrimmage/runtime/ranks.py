@@ -1,14 +1,21 @@
-"""A run may have several ranks. The main process carries it out, and the others serve it."""
+"""A run may have several ranks. Each builds the job and runs it; the main process alone reports."""
 
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
 
 from omegaconf import DictConfig
 
+from rlenvs import UsageError
+from rlenvs.core.lifetime import closing_envs
+from scrimmage.runtime.console import silence
 from scrimmage.runtime.signals import STOP_SIGNALS
+
+T = TypeVar("T")
 
 
 def world_size() -> int:
@@ -25,33 +32,53 @@ def is_main() -> bool:
     return world_size() == 1 or os.environ["RANK"] == "0"
 
 
-def _is_distributed(config: DictConfig) -> bool:
-    return world_size() > 1 and config.mode in ("train", "estimate")
+def is_distributed(config: DictConfig) -> bool:
+    """Any other job is the main process's alone."""
+    uses_model = config.mode in ("train", "estimate", "eval") and config.policy == "model"
+    return world_size() > 1 and uses_model
 
 
-def serve_main(config: DictConfig) -> None:
-    if not _is_distributed(config):
-        return
-    from algos import distributed
-
-    for number in STOP_SIGNALS:  # the main process saves the run, and this rank ends with it
+def defer_to_main() -> None:
+    """On a request to stop, the main process saves the run, and this rank ends with it."""
+    silence()
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    distributed.join(config.gpu_tier.device)
-    try:
-        distributed.serve()
-        distributed.leave()
-    except distributed.RankError as error:  # usually the main process's exit, but not always
-        print(f"Rank {os.environ['RANK']} has stopped: {error.__cause__}", file=sys.stderr)
 
 
 @contextmanager
-def as_main(config: DictConfig) -> Iterator[None]:
-    if not _is_distributed(config):
-        yield
+def joined(config: DictConfig, folder: Path) -> Iterator[Path]:
+    """Yields the main process's folder, since each rank's default has its own time in it."""
+    if not is_distributed(config):
+        yield folder
         return
     from algos import distributed
 
     distributed.join(config.gpu_tier.device)
-    yield
-    distributed.release([None] * distributed.world_size())
-    distributed.leave()
+    try:
+        folder = distributed.on_main(folder.resolve)
+        if len({*distributed.all_gather((folder / "config.yaml").exists())}) > 1:
+            raise UsageError(f"To resume, every node must see the run at {folder}.")
+        yield folder
+        distributed.barrier()
+    except distributed.RankError as error:  # usually the main process's exit, but not always
+        if distributed.is_main():
+            raise
+        print(f"Rank {distributed.rank()} has stopped: {error.__cause__}", file=sys.stderr)
+    else:
+        distributed.leave()
+
+
+def in_turn(config: DictConfig, build: Callable[[], T]) -> T:
+    """A rank at a time: building tries the environment, whose server may have only one session."""
+    if not is_distributed(config):
+        return build()
+    from algos import distributed
+    from rlenvs.remote._env import disconnect
+
+    for rank in range(distributed.world_size()):
+        if rank == distributed.rank():
+            with closing_envs():
+                built = build()
+            disconnect()
+        distributed.barrier()
+    return built

@@ -13,7 +13,7 @@ _FREE_TO_CHANGE = (  # none changes the result
     *("audit", "baseline", "logger", "train.save_every"),
     *("gpu_tier.activation_checkpointing", "gpu_tier.checkpointing"),
     *("gpu_tier.cache_tokens", "gpu_tier.micro_batch_tokens", "gpu_tier.memory_gb"),
-    *("gpu_tier.memory_fraction", "engine.vllm_max_model_length"),
+    *("gpu_tier.fsdp", "gpu_tier.memory_fraction", "engine.vllm_max_model_length"),
     *("api.key_variable", "api.retries", "api.timeout", "api.workers"),
     *("env.llm.key_variable", "env.llm.retries", "env.llm.timeout", "env.llm.workers"),
     *("sampler.arguments", "sampler.concurrency", "sampler.folder", "sampler.gpus"),

@@ -48,8 +48,7 @@ class Checkpoints:
         for path in reversed(self._saved()):
             fault = "is damaged"
             if _is_sound(path):
-                checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-                require_format(path, checkpoint["format"], _FORMAT)
+                checkpoint = _read(path)
                 if not (short := self._folder.short_logs(checkpoint["logs"])):
                     self._folder.cut_logs(checkpoint["logs"])
                     return migrate_checkpoint(checkpoint["state"], checkpoint["format"])
@@ -59,6 +58,9 @@ class Checkpoints:
         self._folder.cut_logs()
         return None
 
+    def newest(self) -> Path | None:
+        return max(self._saved(), default=None)
+
     def has(self, step: int) -> bool:
         return self._file(step).exists()
 
@@ -67,6 +69,18 @@ class Checkpoints:
 
     def _saved(self) -> list[Path]:
         return sorted(self._path.glob("step_*.pt"))
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    """Of a checkpoint that the main process has rewound to."""
+    checkpoint = _read(path)
+    return migrate_checkpoint(checkpoint["state"], checkpoint["format"])
+
+
+def _read(path: Path) -> Any:
+    checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    require_format(path, checkpoint["format"], _FORMAT)
+    return checkpoint
 
 
 def _is_sound(path: Path) -> bool:

@@ -10,7 +10,11 @@ from algos.models import Model
 from algos.models.chat.template import PLAIN
 from algos.models.language_model import LanguageModel
 from algos.models.loading import estimate_memory, load_model
+from algos.models.loading.architectures import load_config
 from algos.models.memory import available_gb
+from algos.models.precision import uses_nf4
+from algos.models.sharding import shard_count
+from algos.sampling import RemoteSampler
 from rlenvs import UsageError
 from scrimmage.config.job import Job
 from scrimmage.runtime.console import say, warn
@@ -23,15 +27,30 @@ def load(model: Model, job: Job) -> LanguageModel:
             "start from the bare model with train.needs_adapter=false, and perhaps warmup=sft."
         )
     require_device(job.hardware)
-    hardware = _fitted(model, job.hardware, training=bool(job.stages))
+    if shard_count(job.hardware) > 1:
+        _require_shardable(model, job)
+    hardware = distributed.on_main(lambda: _fitted(model, job.hardware, training=bool(job.stages)))
     transformers.logging.disable_progress_bar()
-    loaded = distributed.replicate(load_model, None, model, hardware, job.settings.seed)
+    loaded = load_model(model, hardware, job.settings.seed)
     if loaded.chat.tokenizer.chat_template == PLAIN and not model.chat_template:
         warn(
             f"{model.name} has no chat template, so turns are marked 'User:' and 'Assistant:'. "
             "model.chat_template names another."
         )
     return loaded
+
+
+def _require_shardable(model: Model, job: Job) -> None:
+    sampler = getattr(job.new_sampler, "func", None)
+    if model.full_finetune or any(stage.engine for stage in job.stages):
+        raise UsageError(
+            "gpu_tier.fsdp is for LoRA on the native learner. To shard a model that is trained "
+            "whole, drop it, and use engine=trl with TRL's own FSDP or DeepSpeed."
+        )
+    if not (isinstance(sampler, type) and RemoteSampler in sampler.__mro__):
+        raise UsageError("gpu_tier.fsdp leaves no rank a whole model to sample. Set sampler=vllm.")
+    if uses_nf4(job.hardware, load_config(model), full=False):
+        raise UsageError("NF4 weights cannot be sharded. Set gpu_tier.quantisation=none.")
 
 
 def _fitted(model: Model, tier: Hardware, *, training: bool) -> Hardware:

@@ -1,10 +1,11 @@
 """The loop around a trainer's steps: log each, validate some, and save checkpoints."""
 
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from algos.learner.batch import Metrics
 from algos.trainers.base import Rollouts, Trainer
 from scrimmage.config.settings import Settings
 from scrimmage.runtime.console import progress_bar, say
@@ -43,20 +44,39 @@ class TrainingLoop:
     stages: list[StageRecord]
     folder: RunFolder
     checkpoints: Checkpoints
-    monitor: Monitor
+    monitor: Monitor | None  # None on all but the main process, which alone logs and saves
     validate: Callable[[int], float]
     save_weights: Callable[[str], None]  # for others to load, under a name with this prefix
 
     def train_stage(self, stage: int, trainer: Trainer, checkpoint: dict[str, Any] | None) -> None:
-        before, rows = sum(each.steps for each in self.stages[:stage]), self.folder.metrics()
+        before = sum(each.steps for each in self.stages[:stage])
         trainer.start(before, checkpoint and checkpoint["trainer"])
         done = checkpoint["steps_done"] if checkpoint else 0
+        with (
+            closing(trainer.train(done)) as steps,
+            self._recording(stage, before, trainer, checkpoint) as record,
+        ):
+            for step, metrics in enumerate(steps, before + done + 1):
+                if is_validated(self.settings, step):
+                    record(step, metrics | {"validation_score": self.validate(step)})
+                else:
+                    record(step, metrics)
+
+    @contextmanager
+    def _recording(
+        self, stage: int, before: int, trainer: Trainer, checkpoint: dict[str, Any] | None
+    ) -> Iterator[Callable[[int, Metrics], None]]:
+        """Yields a function that logs a step and, when due, saves it. An error saves the last."""
+        if not (monitor := self.monitor):
+            yield lambda step, metrics: None
+            return
+        done, rows = checkpoint["steps_done"] if checkpoint else 0, self.folder.metrics()
         logged = _Logged(done, self.folder.log_sizes(), best_step(rows))
-        saved = logged if checkpoint else None
+        saved, validation = logged if checkpoint else None, ""
 
         def save_weights(step: int) -> None:
             self.save_weights("")
-            self.monitor.saved_weights(step)
+            monitor.saved_weights(step)
 
         def save() -> None:
             nonlocal saved
@@ -68,30 +88,31 @@ class TrainingLoop:
                     save_weights(step)
                 saved = logged
 
+        def record(step: int, metrics: Metrics) -> None:
+            nonlocal logged, validation
+            done, best = step - before, logged.best_step
+            rows.append(row := {"step": step, "stage": stage, **metrics})
+            if is_validated(self.settings, step):
+                validation = f"  validation {row['validation_score']:.3f}"
+                if (best := best_step(rows)) == step:
+                    self.save_weights("best_")
+            self.folder.add_metrics(row)
+            monitor.log_rollouts(step, getattr(trainer, "rollouts", Rollouts()))
+            logged = _Logged(done, self.folder.log_sizes(), best)
+            if is_saved(self.settings, step) or done == trainer.steps:
+                save()
+            bar(done, _headline(row) + validation)
+            monitor.log_step(rows)
+
         if checkpoint:
             say(f"Resuming after step {before + done}")
             if done == trainer.steps:  # it may have been killed between the two
                 save_weights(before + done)
         save()
         title = "Training" if len(self.stages) == 1 else f"Training {self.stages[stage].name}"
-        validation = ""
-        with closing(trainer.train(done)) as steps, progress_bar(title, trainer.steps, done) as bar:
+        with progress_bar(title, trainer.steps, done) as bar:
             try:
-                for metrics in steps:
-                    step, best = before + (done := done + 1), logged.best_step
-                    rows.append(row := {"step": step, "stage": stage, **metrics})
-                    if is_validated(self.settings, step):
-                        row["validation_score"] = self.validate(step)
-                        validation = f"  validation {row['validation_score']:.3f}"
-                        if (best := best_step(rows)) == step:
-                            self.save_weights("best_")
-                    self.folder.add_metrics(row)
-                    self.monitor.log_rollouts(step, getattr(trainer, "rollouts", Rollouts()))
-                    logged = _Logged(done, self.folder.log_sizes(), best)
-                    if is_saved(self.settings, step) or done == trainer.steps:
-                        save()
-                    bar(done, _headline(row) + validation)
-                    self.monitor.log_step(rows)
+                yield record
             except BaseException:
                 save_on_the_way_out(save)
                 raise

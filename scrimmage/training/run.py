@@ -10,6 +10,7 @@ from scrimmage.analysis.verdict import conclude
 from scrimmage.config.job import Job
 from scrimmage.report.html import render_report
 from scrimmage.report.terminal import show_results
+from scrimmage.runtime import ranks
 from scrimmage.runtime.console import say, warn
 from scrimmage.runtime.heartbeat import heartbeat
 from scrimmage.runtime.secrets import hidden
@@ -25,8 +26,11 @@ from scrimmage.training.sources import changed_sources, record_sources
 from scrimmage.training.trackers import Trackers
 
 
-def run(job: Job, path: Path) -> Summary:
-    """Evaluate, train, evaluate again, and write the report. A finished run is only shown."""
+def run(job: Job, path: Path) -> Summary | None:
+    """Evaluate, train, evaluate again, and write the report. A finished run is only shown.
+
+    Only the main process returns the summary.
+    """
     folder = RunFolder(path)
     if not job.resumes:
         folder.require_unused()
@@ -38,7 +42,7 @@ def run(job: Job, path: Path) -> Summary:
         show_results(earlier, path)
         return earlier
     say(f"env={job.choices['env']} decoding={job.settings.decoding} reward={job.choices['reward']}")
-    for stage in job.stages:
+    for stage in job.stages if ranks.is_main() else ():
         if method := stage.algorithm.describe(stage.setup):
             say(f"algo={stage.algo}: {method}")
     with _saying_how_to_resume(job, path), heartbeat(), ExitStack() as stack:
@@ -47,6 +51,10 @@ def run(job: Job, path: Path) -> Summary:
             from scrimmage.training.stages import ModelStages  # a baseline policy needs no torch
 
             stages = stack.enter_context(closing(ModelStages(job, job.model, folder)))
+        if stages and not ranks.is_main():  # the rest is the run folder's upkeep
+            stages.rewind()
+            stages.run(monitor=None)
+            return None
         if stages and job.extends:
             stages.require_checkpoint(earlier.steps if earlier else 0)
         summary = _opening_summary(job, stages.records if stages else [])

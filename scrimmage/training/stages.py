@@ -1,16 +1,18 @@
 """The parts of a run that need the model: evaluate, then train and evaluate stage by stage."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
-from algos import distributed
+from algos.distributed import is_main, on_main, world_size
 from algos.models import Model
 from algos.models.loading import save_model
 from algos.rollouts.model_agent import Decoding, ModelAgent
 from algos.sampling import RemoteSampler
+from algos.sampling.data_parallel import on_all_ranks, sampling_round
 from algos.trainers.base import Trainer
 from rlenvs import UsageError
 from scrimmage.config.instantiate import naming_errors
@@ -22,16 +24,21 @@ from scrimmage.store.prompting import Prompting
 from scrimmage.store.records import StageRecord
 from scrimmage.store.rollouts import RolloutLog
 from scrimmage.store.run_folder import RunFolder
-from scrimmage.training.checkpoints import Checkpoints
+from scrimmage.training.checkpoints import Checkpoints, read_state
 from scrimmage.training.evaluation import Evaluation, episode_count, of_baselines
 from scrimmage.training.loading import load
 from scrimmage.training.loop import TrainingLoop, is_saved
 from scrimmage.training.monitor import Monitor
 from scrimmage.training.preflight import check_context
 
+T = TypeVar("T")
+
 
 class ModelStages:
-    """Building one loads the model and finds every error that it can. It writes nothing."""
+    """Building one loads the model and finds every error that it can. It writes nothing.
+
+    Every rank builds one, and calls `rewind` and `run`.
+    """
 
     def __init__(self, job: Job, spec: Model, folder: RunFolder) -> None:
         assert job.new_sampler
@@ -41,26 +48,26 @@ class ModelStages:
         self._partial: PartialEvaluations | None = None
         self.model = load(spec, job)
         with naming_errors("sampler"):
-            self._sampler = distributed.replicate(job.new_sampler, self.model)
+            self._sampler = job.new_sampler(self.model)
         constrained, temperature = (
             job.settings.decoding == "constrained",
             job.settings.eval.temperature,
         )
         decoding = Decoding(constrained, temperature, max_tokens=job.settings.max_reply_tokens)
-        self._agent = ModelAgent(self.model, self._sampler, decoding)
+        self._agent = ModelAgent(self.model, on_all_ranks(self._sampler), decoding, world_size())
         try:
             self.trainers = {stage.name: self._trainer(stage) for stage in job.stages}
-            self.records = [self._record(stage) for stage in job.stages]
-            check_context(job, self._agent, self.records)
+            self.records = on_main(lambda: [self._record(stage) for stage in job.stages])
+            on_main(lambda: check_context(job, self._agent, self.records))
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        if isinstance(self._sampler, RemoteSampler):
+        if isinstance(self._sampler, RemoteSampler) and is_main():
             self._sampler.close()
 
-    def run(self, monitor: Monitor) -> None:
+    def run(self, monitor: Monitor | None) -> None:
         checkpoint, self._checkpoint = self._checkpoint, None
         if checkpoint is None:
             self._evaluate_before_training()
@@ -82,10 +89,15 @@ class ModelStages:
             )
 
     def rewind(self) -> None:
+        if (newest := on_main(self._rewind_folder)) and not is_main():
+            self._checkpoint = read_state(newest)
+
+    def _rewind_folder(self) -> Path | None:
         self._checkpoint = self._checkpoints.rewind()
         step = len(self._folder.metrics())
         self._partial = PartialEvaluations(self._folder, step)
         RolloutLog(self._folder).rewind(step)
+        return self._checkpoints.newest()
 
     def _trainer(self, stage: Stage) -> Trainer:
         if stage.engine is None:
@@ -111,7 +123,7 @@ class ModelStages:
 
     def _evaluate_before_training(self) -> None:
         job, folder, every = self._job, self._folder, self._settings.eval.every
-        baselines = of_baselines(job, self._partial)
+        baselines = of_baselines(job, self._partial) if is_main() else []
         for baseline in baselines:
             folder.add_episodes(baseline.final())
         with self.model.network.disable_adapter() if self._spec.adapter else nullcontext():
@@ -124,24 +136,34 @@ class ModelStages:
             self._validate(0)
 
     def _evaluate(self, policy: str, step: int = 0) -> None:
-        bar = progress_bar(f"Evaluating {policy}", episode_count(self._job))
-        with bar as advance, self.sampling() as agent:
-            evaluation = Evaluation(self._job, policy, agent, step, self._partial)
-            self._folder.add_episodes(evaluation.final(advance) + evaluation.probes())
+        def evaluate(agent: ModelAgent) -> None:
+            with progress_bar(f"Evaluating {policy}", episode_count(self._job)) as advance:
+                evaluation = Evaluation(self._job, policy, agent, step, self._partial)
+                self._folder.add_episodes(evaluation.final(advance) + evaluation.probes())
+
+        self.with_agent(evaluate)
 
     def _validate(self, step: int) -> float:
         partial = None if step else self._partial  # a later one comes before its step's checkpoint
-        with self.sampling() as agent:
-            episodes = Evaluation(self._job, "trained", agent, step, partial).validation()
-        self._folder.add_episodes(episodes)
-        return fmean(episode.score for episode in episodes)
 
-    @contextmanager
-    def sampling(self) -> Iterator[ModelAgent]:
-        """Evaluation uses the main process's sampler alone."""
-        self._sampler.sync_weights()
-        yield self._agent
-        self._sampler.sleep()
+        def validate(agent: ModelAgent) -> float:
+            episodes = Evaluation(self._job, "trained", agent, step, partial).validation()
+            self._folder.add_episodes(episodes)
+            return fmean(episode.score for episode in episodes)
+
+        return self.with_agent(validate)
+
+    def with_agent(self, work: Callable[[ModelAgent], T]) -> T:
+        """The main process does the work, and every rank samples for it."""
+        sampler = self._agent.sampler
+
+        def with_current_weights() -> T:
+            sampler.sync_weights()
+            result = work(self._agent)
+            sampler.sleep()
+            return result
+
+        return sampling_round(sampler, with_current_weights)
 
     def _save(self, prefix: str = "") -> None:
         name = "model" if self._spec.full_finetune else "adapter"

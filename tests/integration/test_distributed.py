@@ -10,6 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.support import sharded
 from tests.support.models import relative_error
 from tests.support.runs import (
     LAUNCH,
@@ -32,14 +33,27 @@ TRL = (*LEAST, "engine=trl", "decoding=free", "max_reply_tokens=4", "rollout=epi
 TRL += ("wrappers.history.turns=null", "algo.loss.entropy_over=all")
 TRL += ("warmup=sft", "warmup.steps=1")
 TRL += ("algo.loss.entropy_weight=0.5",)  # a gradient, though every reply is rejected
+COUNTING = """
+import os
+from algos.sampling.batched import BatchedSampler
+
+class Counting(BatchedSampler):
+    def sample(self, requests):
+        with open(os.environ["RANK"], "a") as log:
+            print(len(requests), file=log)
+        return super().sample(requests)
+"""
 
 
-def start(*arguments, **options):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
-    launcher += ["--num_processes=2", f"--main_process_port={port}"]
-    return subprocess.Popen([*launcher, LAUNCH, *arguments], text=True, **options)
+        return free.getsockname()[1]
+
+
+def start(*arguments, script=LAUNCH, flags=(), port=None, **options):
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", *flags]
+    launcher += ["--num_processes=2", f"--main_process_port={port or free_port()}"]
+    return subprocess.Popen([*launcher, script, *arguments], text=True, **options)
 
 
 def weights_of(folder):
@@ -87,9 +101,67 @@ def test_two_processes_resume(tmp_path, run, stop):
     assert_same_result(tmp_path / "whole", log.parent)
 
 
+def test_two_nodes_make_the_update_of_one_process_with_no_folder_in_common(launch, tmp_path):
+    port, run = free_port(), (*UNEVEN, "algo=ppo")
+    flags = ("--num_machines=2", "--main_process_ip=127.0.0.1")
+    nodes = [
+        start(*run, f"hydra.run.dir={tmp_path / name}", flags=(*flags, rank), port=port)
+        for name, rank in [("first", "--machine_rank=0"), ("second", "--machine_rank=1")]
+    ]
+    launch(*run, folder="one")
+    assert [each.wait(PATIENCE) for each in nodes] == [0, 0]
+    assert relative_error(weights_of(tmp_path / "first"), weights_of(tmp_path / "one")) < 1e-4
+    assert not (tmp_path / "second").exists()
+
+
+def test_a_run_goes_on_with_another_number_of_ranks(launch, tmp_path):
+    run = (*UNEVEN, "algo=ppo", "algo.schedule=constant", "algo.lr_warmup_ratio=0")
+    launch(*run, "train.steps=2")
+    pair = start(*run, "train.steps=4", f"hydra.run.dir={tmp_path / 'run'}", stdout=subprocess.PIPE)
+    launch(*run, "train.steps=6", folder="one")
+    assert "Resuming after step 2" in pair.communicate(timeout=PATIENCE)[0]
+    assert "Resuming after step 4" in launch(*run, "train.steps=6").out
+    assert relative_error(weights_of(tmp_path / "run"), weights_of(tmp_path / "one")) < 1e-4
+
+
+def test_both_ranks_sample_an_evaluation_whose_episodes_are_those_of_one(launch, tmp_path):
+    (tmp_path / "counting.py").write_text(COUNTING)
+    run = (*LEAST, "mode=eval", "eval.episodes=4", "eval.temperature=1.0")
+    own = ("sampler._target_=counting.Counting", f"hydra.run.dir={tmp_path / 'pair'}")
+    pair = start(*run, *own, cwd=tmp_path)
+    launch(*run, folder="one")
+    assert pair.wait(PATIENCE) == 0
+    assert [(tmp_path / rank).read_text().split()[0] for rank in "01"] == ["2", "2"]
+    episodes = [read_lines(tmp_path / each / "episodes.jsonl") for each in ("one", "pair")]
+    assert episodes[0] == episodes[1]
+
+
+def test_sharding_halves_a_ranks_weights_and_keeps_the_gradient(tmp_path):
+    assert start(str(tmp_path), script=sharded.__name__, flags=["--module"]).wait(PATIENCE) == 0
+    whole = sharded.measure(fsdp=False)
+    assert whole["gradient"].norm() > 0
+    for rank in (0, 1):
+        found = torch.load(tmp_path / f"{rank}.pt")
+        assert found["frozen"] / whole["frozen"] == pytest.approx(0.5, abs=0.01)
+        assert relative_error(found["gradient"], whole["gradient"]) < 1e-5
+
+
 def test_a_sweep_is_refused_under_accelerate(launch, monkeypatch, tmp_path):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "0")
     refused = launch("-m", *LEAST, "seed=0,1", f"hydra.sweep.dir={tmp_path / 'sweep'}")
     assert "tasks_per_node" in refused.err
     assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        (["model.full_finetune=true"], "is for LoRA"),
+        ([], "Set sampler=vllm"),
+        (["sampler=vllm", "sampler.url=/no/vllm", "gpu_tier.quantisation=nf4"], "NF4"),
+    ],
+)
+def test_what_cannot_be_sharded_is_refused(launch, monkeypatch, settings, advice):
+    monkeypatch.setattr("scrimmage.training.loading.shard_count", lambda _: 2)
+    assert advice in launch(*LEAST, "gpu_tier.fsdp=true", *settings).err

@@ -77,8 +77,10 @@ def test_a_server_that_dies_stops_the_run_which_resumes_on_another(
 
 
 @pytest.mark.slow
-def test_two_ranks_share_the_server_and_train_as_one_does(run, tmp_path):
-    settings = ("sampler.overlap=true", "algo=ppo", "train.steps=3")
+@pytest.mark.parametrize("own", [("algo=ppo",), ("gpu_tier.fsdp=true", "algo=ppo", "warmup=sft")])
+def test_two_ranks_share_the_server_and_train_as_one_does(run, tmp_path, own):
+    settings = ("sampler.overlap=true", "train.steps=3", "model.lora_dropout=0", *own)
+    settings += ("warmup.steps=2",) * ("warmup=sft" in own)
     with start(*run.args, *settings, f"hydra.run.dir={tmp_path / 'two'}") as ranks:
         assert ranks.wait(PATIENCE) == 0
     assert run(*settings).code == 0

@@ -96,6 +96,8 @@ def test_weights_that_a_server_cannot_hold_are_refused(new_model, url):
     model.hardware = replace(model.hardware, quantisation="nf4")
     with pytest.raises(UsageError, match="quantisation=none"):
         VllmSampler(model, url=url)
+    model.hardware = replace(model.hardware, quantisation="auto")  # which leaves a small one whole
+    VllmSampler(model, url=url).close()
 
 
 @pytest.mark.slow

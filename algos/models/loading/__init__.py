@@ -20,6 +20,7 @@ from algos.models.loading.architectures import auto_class, has_two_classes, load
 from algos.models.loading.errors import explaining_failure
 from algos.models.loading.tokenizers import is_the_models_own, load_tokenizer
 from algos.models.memory import Memory, estimate
+from algos.models.sharding import shard_count, shard_weights
 from rlenvs import UsageError
 
 
@@ -53,6 +54,8 @@ def load_model(spec: Model, hardware: Hardware, seed: int) -> LanguageModel:
     elif not spec.full_finetune:
         network = with_new_adapter(spec, network)
     precision.finish(network, hardware, full=spec.full_finetune)
+    if shard_count(hardware) > 1:
+        shard_weights(network, hardware)
     chat = {"thinking": spec.thinking, "empty_system_turn": spec.empty_system_turn}
     model = LanguageModel(network, tokenizer, hardware, **chat)
     model.has_two_classes = has_two_classes(config)

@@ -13,6 +13,7 @@ from typing import Any
 
 from algos import distributed
 from algos.models.language_model import LanguageModel
+from algos.models.precision import uses_nf4
 from algos.sampling import Completion, RemoteSampler, Request
 from algos.sampling.draft import Draft
 from algos.sampling.vllm.adapters import AdapterPublisher
@@ -34,13 +35,12 @@ class VllmSampler(RemoteSampler):
     def __init__(self, model: LanguageModel, **settings: Any) -> None:
         self._model, it = model, Settings(**settings)
         self.overlap, self.max_importance_weight = it.overlap, it.max_importance_weight
-        if distributed.rank() > 0:  # only the main process has episodes
-            return
         _require_plain_lora(model)
         with ExitStack() as stack:
-            self._processes = start_servers(model, it, stack) if it.program else []
+            starts = it.program and distributed.is_main()
+            self._processes = start_servers(model, it, stack) if starts else []
             servers = [(url, os.environ.get("VLLM_API_KEY")) for url in it.urls]
-            servers += [(each.url, each.key) for each in self._processes]
+            servers += distributed.on_main(lambda: [(x.url, x.key) for x in self._processes])
             self._clients = [
                 stack.enter_context(closing(Client(*each, it.timeout, it.concurrency)))
                 for each in servers
@@ -48,6 +48,8 @@ class VllmSampler(RemoteSampler):
             publisher = AdapterPublisher(model, self._clients, it.folder)
             self._publish = stack.enter_context(closing(publisher)).publish
             ServerChecks(model).run(self._clients, self._publish)
+            if not distributed.is_main():  # it was needed only for the checks
+                return
             self.capacity, self._closed = it.concurrency * len(servers), Event()
             # Unlike an executor, this pool does not make a stopping run wait for its requests.
             self._pool = stack.enter_context(ThreadPool(self.capacity))
@@ -118,7 +120,7 @@ def _require_plain_lora(model: LanguageModel) -> None:
             "A vLLM server takes new weights only as a LoRA adapter. "
             "Set model.full_finetune=false, or sampler=native."
         )
-    if model.hardware.quantisation != "none":
+    if uses_nf4(model.hardware, model.network.config, full=False):
         raise UsageError(
             "vLLM would sample from another model than the quantised one that is trained. "
             "Set gpu_tier.quantisation=none, or sampler=native."

@@ -1,6 +1,7 @@
 """Refusing a server that would sample another policy than the one that is trained.
 
 Names prove nothing, so each check compares the server's log-probabilities with the model's own.
+Every rank takes part, since the model may be sharded, but only the main process asks the servers.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from statistics import fmean
 
 import torch
 
+from algos.distributed import on_main
 from algos.models.language_model import LanguageModel
 from algos.sampling import Request
 from algos.sampling.distribution import log_probs
@@ -26,13 +28,13 @@ class ServerChecks:
 
     def run(self, clients: Sequence[Client], publish: Callable[[], str]) -> None:
         for client in clients:
-            name = client.base_model()
+            name = on_main(client.base_model)
             self._require_processed_log_probs(client, name)
             untrained = self._require_same_model(client, name)
             self._require_supports(client, name)
         # A new adapter changes nothing, so it could not show that a server ignores it.
         with self._model.using(self._perturbed(untrained.tokens)):
-            name = publish()
+            name = on_main(publish)
             for client in clients:
                 self._require_adapter(client, name)
 
@@ -99,7 +101,8 @@ class ServerChecks:
     def _sample(
         self, client: Client, name: str, support: bytes | None = None, tokens: int = _TOKENS
     ) -> Sampled:
-        return client.generate(name, Request(self._prompt, 0, tokens), support, frozenset())
+        request = Request(self._prompt, 0, tokens)
+        return on_main(lambda: client.generate(name, request, support, frozenset()))
 
     @torch.no_grad()
     def _score(self, tokens: Sequence[int], support: bytes | None = None) -> list[float]:
@@ -107,7 +110,8 @@ class ServerChecks:
         logits = self._model.network(input_ids=ids, use_cache=False).logits[0]
         supports = [support and support.ljust(logits.shape[1] // 8 + 1, b"\0")] * len(tokens)
         rows = log_probs(logits[len(self._prompt) - 1 : -1], supports, 1.0)
-        return rows.gather(1, ids[0, len(self._prompt) :, None])[:, 0].tolist()
+        own = rows.gather(1, ids[0, len(self._prompt) :, None])[:, 0]
+        return on_main(own.tolist)  # so that every rank decides alike
 
 
 def _gap(first: Sequence[float], second: Sequence[float]) -> float:

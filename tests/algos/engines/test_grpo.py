@@ -143,7 +143,7 @@ def test_trls_cispo_does_not_cap_a_weight_of_one(tmp_path):
 
 def test_while_a_copy_is_sharded_the_whole_model_waits_on_the_host(tmp_path, monkeypatch):
     """Accelerate shards on no CPU, so the copy here is whole, and only the moves are seen."""
-    monkeypatch.setattr("algos.engines.grpo._RankTrainer._is_sharded", lambda _: True)
+    monkeypatch.setattr("algos.engines.grpo._TrlRun._is_sharded", lambda _: True)
     monkeypatch.setattr("algos.engines.grpo.load_model", lambda *_: small_model())
     model, plain = small_model(), small_model()
     model.network.device, model.network.to = "card", partial(setattr, model.network, "device")
