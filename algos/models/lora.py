@@ -46,16 +46,23 @@ def _lora(layer: Any, dropout: Any, first: Any, second: Any, inputs: Tensor, **o
         return LoraLinear.forward(layer, inputs, **options)
     rows = inputs.flatten(0, -2)
     kept = dropout(rows) if layer.training else rows
-    narrow = nn.functional.linear(kept, first.weight.to(rows.dtype))
-    outputs = _linear(layer.base_layer, rows)
-    outputs.addmm_(narrow, second.weight.to(rows.dtype).T, alpha=layer.scaling["default"])
+    down, up = first.weight.to(rows.dtype), second.weight.to(rows.dtype)
+    base, scale = layer.base_layer, layer.scaling["default"]
+    if _suits_columns(base, rows):
+        outputs = (base.weight @ rows.T).addmm_(up, down @ kept.T, alpha=scale).T.contiguous()
+    else:
+        outputs = nn.functional.linear(rows, base.weight, base.bias)
+        outputs.addmm_(nn.functional.linear(kept, down), up.T, alpha=scale)
     return outputs.unflatten(0, inputs.shape[:-1])
 
 
 def _linear(layer: Any, inputs: Tensor) -> Any:
+    if not _suits_columns(layer, rows := inputs.flatten(0, -2)):
+        return nn.functional.linear(inputs, layer.weight, layer.bias)
+    return (layer.weight @ rows.T).T.contiguous().unflatten(0, inputs.shape[:-1])
+
+
+def _suits_columns(layer: Any, rows: Tensor) -> bool:
     """Over the few rows of a decoding pass, MKL is quicker with the weight on the left."""
-    weight, rows = layer.weight, inputs.flatten(0, -2)
-    suits = weight.is_cpu and weight.dtype == torch.float32 and layer.bias is None
-    if not suits or len(rows) > _FEW_ROWS:
-        return nn.functional.linear(inputs, weight, layer.bias)
-    return (weight @ rows.T).T.contiguous().unflatten(0, inputs.shape[:-1])
+    is_mkl = rows.is_cpu and layer.weight.dtype == torch.float32
+    return is_mkl and layer.bias is None and len(rows) <= _FEW_ROWS
