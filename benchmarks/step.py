@@ -24,6 +24,12 @@ from benchmarks.workloads import MODEL, REAL, SYNTHETIC, write_random_model
 
 T = TypeVar("T")
 
+_RIVALS: dict[str, dict[str, Any]] = {
+    "trl": {},
+    "trl_batching": {"continuous_batching": True},
+    "trl_vllm": {"settings": ("+engine.use_vllm=true",)},  # colocated
+}
+
 
 def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -38,6 +44,9 @@ def options() -> argparse.Namespace:
     add("--constrained", action="store_true", help="decode as the main job does; TRL cannot")
     add("--model", default=MODEL, help="a hub id, a folder, or `random` for random weights")
     add("--adapter", help="to start from, such as one that has learned the form of a reply")
+    add("--rivals", nargs="+", choices=_RIVALS, default=["trl"], help="TRL's ways to generate")
+    add("--vllm", help="also time sampler=vllm, with this URL or program")
+    add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for the native engine")
     asked = parser.parse_args()
     if asked.constrained and asked.workload in SYNTHETIC:
         parser.error(f"{asked.workload} has no grammar")
@@ -71,27 +80,32 @@ def show(name: str, found: dict[str, Any]) -> None:
 
 def compare(asked: argparse.Namespace, model: str) -> dict[str, Any]:
     trial = Trial(asked.workload, model, asked.steps, asked.batch, asked.length, asked.adapter)
-    rate, native = (
-        apart(matmul_gflops),
-        apart(measure, replace(trial, constrained=asked.constrained)),
-    )
+    own = replace(trial, constrained=asked.constrained, settings=tuple(asked.set))
+    rate, native = apart(matmul_gflops), apart(measure, own)
     floor = native["gflop"] / rate
     show("native", native)
     print(f"{'floor':20} {floor:7.2f} s at {rate:.0f} GFLOP/s: {native['seconds'] / floor:.2f}x")
     results = {"native": native, "matmul_gflops": rate, "floor_seconds": floor}
     results |= {"native_seconds": native["seconds"], "native_peak_gb": native["peak_gb"]}
     if asked.workload == "cricket" and not asked.constrained:
-        results["constrained"] = apart(measure, replace(trial, constrained=True))
+        results["constrained"] = apart(measure, replace(own, constrained=True))
         show("native, constrained", results["constrained"])
+    if asked.vllm:
+        served = ("sampler=vllm", f"sampler.url={asked.vllm}", *asked.set)
+        results["native_vllm"] = apart(measure, replace(own, settings=served))
+        show("native, with vLLM", results["native_vllm"])
     if asked.trl_steps and not asked.constrained:
         rows = asked.trl_rows or apart(best_trl_rows, trial, round(native["longest"]))
-        trl = apart(measure, replace(trial, steps=asked.trl_steps, trl_rows=rows))
-        show(f"TRL, micro-batch {rows}", trl)
-        print(
-            f"The native engine is {trl['seconds'] / native['seconds']:.1f} times as fast, on "
-            f"episodes of {native['tokens'] / trl['tokens']:.2f} times as many tokens."
-        )
-        results |= {"trl": trl, "trl_rows": rows, "trl_seconds": trl["seconds"]}
+        results["trl_rows"] = rows
+        for name in asked.rivals:
+            rival = replace(trial, steps=asked.trl_steps, trl_rows=rows, **_RIVALS[name])
+            results[name] = trl = apart(measure, rival)
+            results[f"{name}_seconds"] = trl["seconds"]
+            show(f"{name.replace('trl', 'TRL')}, micro-batch {rows}", trl)
+            print(
+                f"The native engine is {trl['seconds'] / native['seconds']:.1f} times as fast, on "
+                f"episodes of {native['tokens'] / trl['tokens']:.2f} times as many tokens."
+            )
     return results
 
 

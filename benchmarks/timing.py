@@ -3,7 +3,7 @@
 import resource
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -24,6 +24,7 @@ from algos.models.prefix_tree import PrefixTree
 from algos.rollouts.collector import RolloutCollector
 from algos.rollouts.model_agent import ModelAgent
 from algos.sampling import Completion
+from benchmarks.rivals import continuous_batching
 from benchmarks.workloads import REAL, SYNTHETIC
 from scrimmage.config.builder import build_job
 from scrimmage.config.job import Job
@@ -46,15 +47,21 @@ class Trial:
     constrained: bool = False
     trl_rows: int | None = None  # in a micro-batch; None is the native engine
     dtype: str = "float32"
+    settings: tuple[str, ...] = ()  # further overrides
+    continuous_batching: bool = False  # TRL's, in place of `generate`
 
 
 def measure(trial: Trial) -> dict[str, Any]:
     """Medians over the steps. None is left out as a warm-up, for either engine."""
     job, rows, sampling = _job(trial), [], [0.0]
     played: list[Completion] = []
-    with TemporaryDirectory() as folder, _watching(played, sampling):
-        assert job.model
-        stages = ModelStages(job, job.model, RunFolder(Path(folder)))
+    assert job.model
+    with (
+        TemporaryDirectory() as folder,
+        _watching(played, sampling),
+        continuous_batching() if trial.continuous_batching else nullcontext(),
+        closing(ModelStages(job, job.model, RunFolder(Path(folder)))) as stages,
+    ):
         model, reference = stages.model, trial.workload == "cricket"
         if trial.workload in SYNTHETIC:  # replies of a set length: only an unused token ends one
             model.chat.stop_tokens = frozenset([model.network.config.vocab_size - 1])
@@ -96,7 +103,7 @@ def _job(trial: Trial) -> Job:
         settings += ["gpu_tier.micro_batch_tokens=1000000", "+engine.pad_to_multiple_of=null"]
         settings += ["engine=trl", f"+engine.per_device_train_batch_size={trial.trl_rows}"]
     with initialize_config_module("conf", version_base="1.3"):
-        config = compose("config", settings)
+        config = compose("config", [*settings, *trial.settings])
         OmegaConf.set_struct(config, False)
         config.model.name, config.model.adapter = trial.model, trial.adapter
         if trial.workload in SYNTHETIC:
@@ -111,7 +118,7 @@ def _job(trial: Trial) -> Job:
 
 @contextmanager
 def _watching(played: list[Completion], sampling: list[float]) -> Iterator[None]:
-    collect, reply = RolloutCollector.collect, ModelAgent.reply
+    collect, reply = RolloutCollector.collect, ModelAgent.reply_when_ready
 
     def noting_collect(*arguments: Any) -> Any:
         groups, metrics = collect(*arguments)
@@ -126,7 +133,7 @@ def _watching(played: list[Completion], sampling: list[float]) -> Iterator[None]
 
     with (
         patch.object(RolloutCollector, "collect", noting_collect),
-        patch.object(ModelAgent, "reply", timed_reply),
+        patch.object(ModelAgent, "reply_when_ready", timed_reply),
     ):
         yield
 

@@ -6,10 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts, noop_context_fn
 from transformers import GradientCheckpointingLayer
 
 from algos.hardware import Hardware
+
+# Its output is as small as a layer's input, and in a long turn it is half of the layer's work.
+_keeping_attention = partial(
+    create_selective_checkpoint_contexts,
+    [torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default],
+)
 
 
 def checkpoint_as_needed(network: Any, hardware: Callable[[], Hardware]) -> None:
@@ -23,7 +29,9 @@ def checkpoint_as_needed(network: Any, hardware: Callable[[], Hardware]) -> None
         over = share * states.shape[:-1].numel() > hardware().micro_batch_tokens
         repeatable = kwargs.get("cache") is None  # a second pass would write to it again
         if torch.is_grad_enabled() and repeatable and (over or hardware().activation_checkpointing):
-            return checkpoint(partial(own, **kwargs), states, *args, use_reentrant=False)
+            kept = _keeping_attention if over and states.is_cpu else noop_context_fn
+            layer = partial(own, **kwargs)
+            return checkpoint(layer, states, *args, use_reentrant=False, context_fn=kept)
         return own(states, *args, **kwargs)
 
     for number, layer in enumerate(layers, 1):

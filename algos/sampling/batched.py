@@ -55,7 +55,8 @@ class BatchedSampler:
         return [draft.completion() for draft in drafts]
 
     def _decode(self, drafts: Sequence[Draft], cache: TreeCache | RowCache) -> None:
-        cache.begin([draft.request.prompt for draft in drafts])
+        budget = self._model.hardware.cache_tokens - sum(draft.room for draft in drafts)
+        cache.begin([draft.request.prompt for draft in drafts], budget)
         # Each has its own random stream, so that batching cannot change a reply.
         rngs = [Random(draft.request.seed) for draft in drafts]
         while rows := {

@@ -17,6 +17,7 @@ from algos.sampling.distribution import distinct
 Rows = Mapping[int, Sequence[int]]
 
 _CHUNK_TOKENS = 384  # enough for efficient matmuls; more only widens the attention
+_MOST_UNUSED = 1024  # nodes, each of which a decoding pass has to mask
 
 
 class _Store(DynamicCache):
@@ -54,23 +55,25 @@ def _with_room(like: Tensor, nodes: int) -> Tensor:
 
 
 class TreeCache:
-    """Every distinct prefix is stored once, and stays while later prompts begin with it."""
+    """Each distinct prefix is stored once, and stays at least while later prompts begin with it."""
 
     def __init__(self, model: Any) -> None:
         self._model, self._tree, self._store = model, PrefixTree(), _Store()
         self.tokens_computed = 0
 
-    def begin(self, prompts: Sequence[Sequence[int]]) -> None:
-        """Keep only what these prompts can use."""
-        old, self._tree = self._tree, PrefixTree()
-        sources: list[int] = []
-        for prompt in dict.fromkeys(map(tuple, prompts)):
-            found = old.find(prompt[:-1])
-            known = len(self._tree.find(prompt[: len(found)]))
-            self._tree.add(prompt[: len(found)])
-            sources += found[known:]
-        self._store.keep(torch.tensor(sources, dtype=torch.long, device=self._model.device))
+    def begin(self, prompts: Sequence[Sequence[int]], budget: int) -> None:
+        """What these prompts cannot use stays while there is little of it, since states recur."""
         self._ends: dict[int, int] = {}  # each row's last node
+        kept, whole, sources = PrefixTree(), PrefixTree(), list[int]()
+        for prompt in dict.fromkeys(map(tuple, prompts)):
+            found = self._tree.find(prompt[:-1])
+            known = len(kept.find(prompt[: len(found)]))
+            kept.add(prompt[: len(found)])
+            whole.add(prompt)
+            sources += found[known:]
+        if len(self._tree) - len(kept) > max(0, min(_MOST_UNUSED, budget - len(whole))):
+            self._tree = kept
+            self._store.keep(torch.tensor(sources, dtype=torch.long, device=self._model.device))
 
     def advance(self, rows: Rows) -> tuple[Tensor, dict[int, int]]:
         tree, done = self._tree, len(self._tree)
@@ -115,7 +118,7 @@ class RowCache:
         self._model = model
         self.tokens_computed = 0
 
-    def begin(self, prompts: Sequence[Sequence[int]]) -> None:
+    def begin(self, prompts: Sequence[Sequence[int]], budget: int) -> None:
         self._cache: Any = None
         self._places: dict[int, int] = {}  # each row's place in the cache
 

@@ -1,5 +1,6 @@
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -151,6 +152,22 @@ def test_a_shared_prefix_is_computed_once_within_a_call_and_across_calls():
     assert sampler.metrics()["tokens/sampler"] == 20 + 2 + 3
     sampler.sample([Request((*PROMPT, 1, 2, 7, 8), 0, 1)])
     assert sampler.metrics()["tokens/sampler"] == 25 + 2
+
+
+@pytest.mark.parametrize(("cache_tokens", "again"), [(1000, 1), (30, 20)])
+def test_a_state_that_recurs_is_not_computed_again_if_the_cache_has_room(cache_tokens, again):
+    sampler = BatchedSampler(small_model(cache_tokens=cache_tokens))
+    first, _, last = (sampler.sample([Request(x, 0, 1)])[0] for x in (PROMPT, PROMPT[::-1], PROMPT))
+    assert sampler.metrics()["tokens/sampler"] == 20 + 20 + again
+    assert last.choices[0].log_prob == pytest.approx(first.choices[0].log_prob, abs=1e-5)
+
+
+def test_many_unrelated_prompts_are_trained_as_sampled():
+    """Each then attends over a copy of its own path."""
+    model = small_model()
+    requests = [Request((9, *range(at, at + 8 + at % 3)), at, 5) for at in range(10, 34)]
+    turns = [SimpleNamespace(completion=x) for x in BatchedSampler(model).sample(requests)]
+    assert_trained_as_sampled(model, turns, 1.0)
 
 
 def test_rows_compute_a_groups_prompt_once():
