@@ -5,7 +5,7 @@ READY := .venv/.ready
 .PHONY: demo test test-slow test-slurm test-vllm test-bounds gpu-check gpu-bundle lint setup
 
 demo: $(READY)
-	$(BIN)/python launch.py env=cricket algo=grpo
+	$(BIN)/python launch.py experiment=cpu_demo
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"

@@ -81,11 +81,16 @@ def own_shard(items: Sequence[T]) -> Sequence[T]:
 
 def on_main(work: Callable[[], T]) -> T:
     """Only the main process does the work, and every rank gets the result."""
-    result = [work() if is_main() else None]
+    return cast(T, broadcast_object(work() if is_main() else None))
+
+
+def broadcast_object(value: Any = None) -> Any:
+    """The main process's value, on every rank."""
+    holder = [value]
     if _group is not None:
         with _detecting_a_crash():
-            dist.broadcast_object_list(result, src=0, group=_group)
-    return cast(T, result[0])
+            dist.broadcast_object_list(holder, src=0, group=_group)
+    return holder[0]
 
 
 def all_gather(own: T) -> list[T]:

@@ -26,7 +26,6 @@ from scrimmage.config.resume.stored_run import StoredRun
 from scrimmage.runtime import ranks
 from scrimmage.runtime.console import say
 from scrimmage.runtime.secrets import hidden
-from scrimmage.runtime.signals import stopping_on_signals
 from scrimmage.store.records import Launch
 from scrimmage.store.run_folder import TRACEBACK, RunFolder
 from scrimmage.store.settings import flatten
@@ -104,9 +103,8 @@ def run_job(config: DictConfig, launch: Launch, folder: Path, typed: Sequence[st
         _remove_if_empty(folder)
         if not ranks.is_distributed(config):
             return None
-        ranks.defer_to_main()
     job = summary = None
-    with stopping_on_signals():
+    with ranks.reporting_and_stopping():
         try:
             if config.mode in READING_MODES:
                 command, *keys = READING_MODES[config.mode]

@@ -231,8 +231,6 @@ class _TrlRun(TrainerCallback):
         accelerator.wait_for_everyone()  # until each has written its part
         # The caller validates only at a step that is saved.
         with moved_to(self._device, self._model.network) if sharded else nullcontext():
-            if sharded:
-                distributed.broadcast(self._model.trainable().values())
             self._stage._finish_step(*self._outcome)
         distributed.barrier()  # TRL's own waits could time out while the main process saves
 

@@ -1,7 +1,6 @@
 """A stage of SFT through TRL's stock SFTTrainer, on the native trainer's batches."""
 
 from collections.abc import Generator
-from contextlib import closing
 from math import isfinite
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -55,10 +54,7 @@ class TrlSftTrainer(TrainerCallback):
     def train(self, steps_done: int) -> Generator[Metrics, None, None]:
         self._step = steps_done
         idle: Generator[Metrics, None, None] = ({} for _ in range(steps_done, self.steps))
-        with closing(as_generator(self._train) if distributed.is_main() else idle) as steps:
-            for metrics in steps:
-                distributed.broadcast(self._model.trainable().values())  # all ranks evaluate
-                yield metrics
+        return as_generator(self._train) if distributed.is_main() else idle
 
     def _train(self, emit: Emit) -> None:
         steps, self._emit, self._tokens = range(self._step + 1, self.steps + 1), emit, 0.0

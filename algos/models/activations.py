@@ -11,7 +11,7 @@ from transformers import GradientCheckpointingLayer
 
 from algos.hardware import Hardware
 
-# Its output is as small as a layer's input, and in a long turn it is half of the layer's work.
+# Attention's output is as small as a layer's input, but in a long turn it is half of the work.
 _keeping_attention = partial(
     create_selective_checkpoint_contexts,
     [torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default],

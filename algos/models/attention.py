@@ -3,8 +3,9 @@
 One mask over the whole tree would cost the square of its size, though a node sees only its path.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,6 @@ _LEAST_BLOCK = {"cpu": 16, "cuda": 1024}  # nodes, below which a call costs more
 _MOST_WASTE = 1.15  # the highest ratio of a block's computed scores to its unmasked ones
 _GATHERING = 16  # to copy a key for a further block costs about as much as this many scores
 _NEARLY_ALL = 0.5  # of the keys, above which masking the rest is cheaper than copying these
-_SPARSE = 8  # times the longest path, above which a tree costs more to mask than the paths to copy
 
 
 class _Blocks(NamedTuple):
@@ -30,34 +30,15 @@ class _Blocks(NamedTuple):
     keys: Tensor | None  # those of each block in turn; None for one block that has them all
 
 
-class _Paths(NamedTuple):
-    """For nodes that have little in common, as when unrelated prompts are decoded together."""
-
-    keys: Tensor  # of each node in turn, padded to the longest
-    mask: Tensor  # [nodes, 1, 1, longest]
+# Takes a layer's number, its queries, keys and values, and the scale of the scores.
+Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
 
 
 def tree_mask(sees: NDArray[np.bool_], network: Any) -> dict[str, Any]:
     """The network's arguments under which each token attends only where its row of `sees` says."""
-
-    def additive(rows: NDArray[np.bool_]) -> Tensor:
-        # Not boolean, which eager attention would silently add to its scores.
-        mask = torch.zeros(rows.shape, dtype=network.dtype, device=network.device)
-        barred = torch.from_numpy(~rows).to(network.device)
-        return mask.masked_fill_(barred, torch.finfo(network.dtype).min)
-
     config = network.config
     if config._attn_implementation != IN_BLOCKS:
-        return {"attention_mask": additive(sees)[None, None]}
-    # An invalid shape, so that a layer which ignores the blocks raises an error.
-    unused = {"attention_mask": additive(sees[:0, :0])[None, None]}
-    lengths = np.count_nonzero(sees, axis=1)
-    if max(_SPARSE, len(sees) / 2) * lengths.max() < sees.shape[1]:
-        real = np.arange(lengths.max()) < lengths[:, None]
-        paths = np.zeros(real.shape, dtype=np.int64)
-        paths[real] = np.nonzero(sees)[1]
-        flat = torch.from_numpy(paths).flatten().to(network.device)
-        return unused | {"blocks": _Paths(flat, additive(real)[:, None, None])}
+        return {"attention_mask": additive(sees, network)[None, None]}
     blocks = list(_blocks(sees, _LEAST_BLOCK[network.device.type]))
     if len(blocks) == 1 and len(blocks[0][1]) > _NEARLY_ALL * sees.shape[1]:
         blocks, keys = [(sees, np.arange(sees.shape[1]))], None
@@ -67,8 +48,23 @@ def tree_mask(sees: NDArray[np.bool_], network: Any) -> dict[str, Any]:
     # and divide a backward pass better among threads.
     sharing = config.num_attention_heads // config.num_key_value_heads
     folded = 1 if torch.is_grad_enabled() else sharing
-    masks = [additive(rows[:, own]).repeat(folded, 1) for rows, own in blocks]
-    return unused | {"blocks": _Blocks(masks, [len(rows) for rows, _ in blocks], keys)}
+    masks = [additive(rows[:, own], network).repeat(folded, 1) for rows, own in blocks]
+    return attending(
+        partial(_in_blocks, _Blocks(masks, [len(rows) for rows, _ in blocks], keys)), network
+    )
+
+
+def attending(attend: Attend, network: Any) -> dict[str, Any]:
+    """The mask has an invalid shape, so that a layer which ignores `attend` raises an error."""
+    mask = torch.zeros((1, 1, 0, 0), dtype=network.dtype, device=network.device)
+    return {"attention_mask": mask, "attend": attend}
+
+
+def additive(sees: NDArray[np.bool_], network: Any) -> Tensor:
+    """Not boolean, which eager attention would silently add to its scores."""
+    mask = torch.zeros(sees.shape, dtype=network.dtype, device=network.device)
+    barred = torch.from_numpy(~sees).to(network.device)
+    return mask.masked_fill_(barred, torch.finfo(network.dtype).min)
 
 
 def _blocks(
@@ -106,14 +102,17 @@ def _attend(
     key: Tensor,  # [1, key heads, keys, width]
     value: Tensor,
     attention_mask: Tensor | None,
-    blocks: _Blocks | _Paths | None = None,
+    attend: Attend | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    if blocks is None:
+    if attend is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    if isinstance(blocks, _Paths):
-        return _attend_by_path(query, key, value, blocks, options.get("scaling")), None
+    return attend(module.layer_idx, query, key, value, options.get("scaling")), None
 
+
+def _in_blocks(
+    blocks: _Blocks, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
+) -> Tensor:
     def by_block(states: Tensor) -> tuple[Tensor, ...]:
         if blocks.keys is not None:
             states = states.transpose(0, 2).index_select(0, blocks.keys).transpose(0, 2)
@@ -127,27 +126,10 @@ def _attend(
         keys, values = keys.transpose(0, 1).expand(shape), values.transpose(0, 1).expand(shape)
         with without_cudnn():
             mixed = torch.nn.functional.scaled_dot_product_attention(
-                rows, keys, values, mask, scale=options.get("scaling")
+                rows, keys, values, mask, scale=scale
             )
         outputs.append(mixed.reshape(queries.shape).transpose(1, 2))
-    return torch.cat(outputs, dim=1), None
-
-
-def _attend_by_path(
-    query: Tensor, key: Tensor, value: Tensor, paths: _Paths, scale: float | None
-) -> Tensor:
-    """Each node is a row of a batch. The heads that share a key are that row's queries."""
-    nodes, (_, key_heads, _, width) = len(paths.mask), key.shape
-    keys, values = (
-        each[0].transpose(0, 1).index_select(0, paths.keys).unflatten(0, (nodes, -1))
-        for each in (key, value)
-    )
-    queries = query[0].transpose(0, 1).reshape(nodes, key_heads, -1, width)
-    with without_cudnn():
-        mixed = torch.nn.functional.scaled_dot_product_attention(
-            queries, keys.transpose(1, 2), values.transpose(1, 2), paths.mask, scale=scale
-        )
-    return mixed.reshape(1, nodes, -1, width)
+    return torch.cat(outputs, dim=1)
 
 
 AttentionInterface.register(IN_BLOCKS, _attend)

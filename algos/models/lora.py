@@ -48,7 +48,7 @@ def _lora(layer: Any, dropout: Any, first: Any, second: Any, inputs: Tensor, **o
     kept = dropout(rows) if layer.training else rows
     down, up = first.weight.to(rows.dtype), second.weight.to(rows.dtype)
     base, scale = layer.base_layer, layer.scaling["default"]
-    if _suits_columns(base, rows):
+    if _prefers_weight_first(base, rows):
         outputs = (base.weight @ rows.T).addmm_(up, down @ kept.T, alpha=scale).T.contiguous()
     else:
         outputs = nn.functional.linear(rows, base.weight, base.bias)
@@ -57,12 +57,12 @@ def _lora(layer: Any, dropout: Any, first: Any, second: Any, inputs: Tensor, **o
 
 
 def _linear(layer: Any, inputs: Tensor) -> Any:
-    if not _suits_columns(layer, rows := inputs.flatten(0, -2)):
+    if not _prefers_weight_first(layer, rows := inputs.flatten(0, -2)):
         return nn.functional.linear(inputs, layer.weight, layer.bias)
     return (layer.weight @ rows.T).T.contiguous().unflatten(0, inputs.shape[:-1])
 
 
-def _suits_columns(layer: Any, rows: Tensor) -> bool:
+def _prefers_weight_first(layer: Any, rows: Tensor) -> bool:
     """Over the few rows of a decoding pass, MKL is quicker with the weight on the left."""
     is_mkl = rows.is_cpu and layer.weight.dtype == torch.float32
     return is_mkl and layer.bias is None and len(rows) <= _FEW_ROWS

@@ -1,7 +1,7 @@
 """Token sequences as a tree, in which each distinct prefix is one node."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 from math import inf
 from operator import attrgetter
@@ -98,12 +98,14 @@ class PrefixTree:
         self._latest = dict(enumerate(sees, start))
         return sees
 
-    def inputs(self, start: int, stop: int, network: Any) -> dict[str, Any]:
+    def inputs(
+        self, start: int, stop: int, network: Any, mask: Callable[..., dict[str, Any]] = tree_mask
+    ) -> dict[str, Any]:
         """The network's arguments for the nodes from `start` to `stop`."""
         return {
             "input_ids": torch.tensor([self.tokens[start:stop]], device=network.device),
             "position_ids": torch.tensor([self.depths[start:stop]], device=network.device),
-            **tree_mask(self.ancestry(start, stop), network),
+            **mask(self.ancestry(start, stop), network),
         }
 
 

@@ -20,12 +20,15 @@ def sampling_round(sampler: Sampler, work: Callable[[], T]) -> T:
     """As `distributed.on_main`, but the other ranks take a share of what `work` samples."""
     if not isinstance(sampler, _DataParallel):
         return distributed.on_main(work)
+
+    def work_and_end_round() -> T:
+        result = work()
+        distributed.broadcast_object([])  # no more requests
+        return result
+
     if not distributed.is_main():
         sampler.take_shares()
-        return distributed.on_main(work)
-    result = work()
-    distributed.on_main(lambda: None)  # no more requests
-    return distributed.on_main(lambda: result)
+    return distributed.on_main(work_and_end_round)
 
 
 class _DataParallel:
@@ -34,11 +37,11 @@ class _DataParallel:
         self._counts: Counter[str] = Counter()
 
     def sample(self, requests: Sequence[Request]) -> list[Completion]:
-        return self._sample(distributed.on_main(lambda: requests)) if requests else []
+        return self._sample(distributed.broadcast_object(requests)) if requests else []
 
     def take_shares(self) -> None:
         self.sync_weights()
-        while requests := distributed.on_main(list[Request]):
+        while requests := distributed.broadcast_object():
             self._sample(requests)
         self.sleep()
 

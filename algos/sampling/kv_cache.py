@@ -13,6 +13,7 @@ from transformers import DynamicCache
 
 from algos.models.prefix_tree import ROOT, PrefixTree
 from algos.sampling.distribution import distinct
+from algos.sampling.path_cache import PathCache
 
 Rows = Mapping[int, Sequence[int]]
 
@@ -64,6 +65,7 @@ class TreeCache:
     def begin(self, prompts: Sequence[Sequence[int]], budget: int) -> None:
         """What these prompts cannot use stays while there is little of it, since states recur."""
         self._ends: dict[int, int] = {}  # each row's last node
+        self._paths = PathCache(budget)
         kept, whole, sources = PrefixTree(), PrefixTree(), list[int]()
         for prompt in dict.fromkeys(map(tuple, prompts)):
             found = self._tree.find(prompt[:-1])
@@ -98,7 +100,7 @@ class TreeCache:
         wanted = sorted(leaf - start for leaf in leaves if start <= leaf < stop)
         self.tokens_computed += stop - start
         output = self._model(
-            **self._tree.inputs(start, stop, self._model),
+            **self._tree.inputs(start, stop, self._model, self._paths.mask),
             cache=self._store,
             use_cache=True,
             logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),

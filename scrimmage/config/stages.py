@@ -22,6 +22,7 @@ from rlenvs.seeding import derive_seed
 from scrimmage.config.instantiate import build, naming_errors
 from scrimmage.config.job import Stage
 from scrimmage.config.settings import Settings
+from scrimmage.runtime import ranks
 from scrimmage.store.records import key_of
 from scrimmage.store.settings import flatten
 
@@ -181,7 +182,8 @@ def build_stages(
         stages.insert(
             0, stage("warmup", warmup_name, warmup, task_samplers[0], _DEFAULT_WARMUP_STEPS)
         )
-    _check(stages, config, settings, hardware)
+    if ranks.is_main():  # a check may play an episode
+        _check(stages, config, settings, hardware)
     if extended_from:
         _require_extensible(stages[-1])
     return stages

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 from rlenvs import UsageError
 from rlenvs.core.lifetime import closing_envs
 from scrimmage.runtime.console import silence
-from scrimmage.runtime.signals import STOP_SIGNALS
+from scrimmage.runtime.signals import STOP_SIGNALS, stopping_on_signals
 
 T = TypeVar("T")
 
@@ -38,11 +38,17 @@ def is_distributed(config: DictConfig) -> bool:
     return world_size() > 1 and uses_model
 
 
-def defer_to_main() -> None:
-    """On a request to stop, the main process saves the run, and this rank ends with it."""
+@contextmanager
+def reporting_and_stopping() -> Iterator[None]:
+    """Only the main process prints, and obeys a request to stop. The others end when it does."""
+    if is_main():
+        with stopping_on_signals():
+            yield
+        return
     silence()
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+    for number in STOP_SIGNALS:  # not SIG_IGN, which an environment's subprocess would inherit
+        signal.signal(number, lambda *_: None)
+    yield
 
 
 @contextmanager

@@ -12,12 +12,13 @@ from algos.models.language_model import LanguageModel
 from algos.models.loading import estimate_memory, load_model
 from algos.models.loading.architectures import load_config
 from algos.models.memory import available_gb
-from algos.models.precision import uses_nf4
+from algos.models.precision import published_quantisation, uses_nf4
 from algos.models.sharding import shard_count
 from algos.sampling import RemoteSampler
 from rlenvs import UsageError
 from scrimmage.config.job import Job
 from scrimmage.runtime.console import say, warn
+from scrimmage.store.settings import result_settings
 
 
 def load(model: Model, job: Job) -> LanguageModel:
@@ -26,6 +27,7 @@ def load(model: Model, job: Job) -> LanguageModel:
             "This run continues an adapter. Give model.adapter=outputs/RUN/adapter, or "
             "start from the bare model with train.needs_adapter=false, and perhaps warmup=sft."
         )
+    _require_same_settings(job)
     require_device(job.hardware)
     if shard_count(job.hardware) > 1:
         _require_shardable(model, job)
@@ -40,6 +42,18 @@ def load(model: Model, job: Job) -> LanguageModel:
     return loaded
 
 
+def _require_same_settings(job: Job) -> None:
+    """Each rank takes its own optimiser step, so with other settings the weights would diverge."""
+    main, *others = distributed.all_gather(result_settings(job.config))
+    for rank, own in enumerate(others, 1):
+        for key in sorted(main.keys() | own.keys()):
+            if repr(main.get(key)) != repr(own.get(key)):
+                raise UsageError(
+                    f"{key} is {main.get(key)} on rank 0, and {own.get(key)} on rank {rank}. Give "
+                    "every node the same command and files, and name a gpu_tier if they differ."
+                )
+
+
 def _require_shardable(model: Model, job: Job) -> None:
     sampler = getattr(job.new_sampler, "func", None)
     if model.full_finetune or any(stage.engine for stage in job.stages):
@@ -49,8 +63,11 @@ def _require_shardable(model: Model, job: Job) -> None:
         )
     if not (isinstance(sampler, type) and RemoteSampler in sampler.__mro__):
         raise UsageError("gpu_tier.fsdp leaves no rank a whole model to sample. Set sampler=vllm.")
-    if uses_nf4(job.hardware, load_config(model), full=False):
+    config = load_config(model)
+    if uses_nf4(job.hardware, config, full=False):
         raise UsageError("NF4 weights cannot be sharded. Set gpu_tier.quantisation=none.")
+    if published_quantisation(config) not in (None, "mxfp4"):  # which is dequantised as it loads
+        raise UsageError(f"{model.name} is quantised, so it cannot be sharded. Use its original.")
 
 
 def _fitted(model: Model, tier: Hardware, *, training: bool) -> Hardware:

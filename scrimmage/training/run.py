@@ -29,7 +29,7 @@ from scrimmage.training.trackers import Trackers
 def run(job: Job, path: Path) -> Summary | None:
     """Evaluate, train, evaluate again, and write the report. A finished run is only shown.
 
-    Only the main process returns the summary.
+    Of ranks that train, only the main process gets the summary.
     """
     folder = RunFolder(path)
     if not job.resumes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
-from algos.distributed import is_main, on_main, world_size
+from algos.distributed import broadcast, is_main, on_main, world_size
 from algos.models import Model
 from algos.models.loading import save_model
 from algos.rollouts.model_agent import Decoding, ModelAgent
@@ -156,6 +156,7 @@ class ModelStages:
     def with_agent(self, work: Callable[[ModelAgent], T]) -> T:
         """The main process does the work, and every rank samples for it."""
         sampler = self._agent.sampler
+        broadcast(self.model.trainable().values())  # after TRL, only the main one may have them
 
         def with_current_weights() -> T:
             sampler.sync_weights()

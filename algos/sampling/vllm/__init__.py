@@ -48,7 +48,7 @@ class VllmSampler(RemoteSampler):
             publisher = AdapterPublisher(model, self._clients, it.folder)
             self._publish = stack.enter_context(closing(publisher)).publish
             ServerChecks(model).run(self._clients, self._publish)
-            if not distributed.is_main():  # it was needed only for the checks
+            if not distributed.is_main():  # other ranks need their clients only for the checks
                 return
             self.capacity, self._closed = it.concurrency * len(servers), Event()
             # Unlike an executor, this pool does not make a stopping run wait for its requests.

@@ -168,7 +168,7 @@ def test_attention_in_blocks_and_logits_in_parts_give_the_gradient_of_plain_rows
     model, completions = small_model(), bushy_completions(4, Random(0))
     monkeypatch.setitem(logprobs._AT_ONCE, "cpu", 7 * model.network.config.vocab_size)
     (batch,) = MicroBatches(model, completions)
-    assert len(batch.inputs["blocks"].nodes) > 4
+    assert len(batch.inputs["attend"].args[0].nodes) > 4
     log_prob, entropy, *_ = batch.score(model, 0.7)
     weights = torch.randn(2, len(log_prob), generator=torch.Generator().manual_seed(0))
     (weights[0] @ log_prob + weights[1] @ entropy).backward()
@@ -185,7 +185,7 @@ def test_attention_in_blocks_and_logits_in_parts_give_the_gradient_of_plain_rows
 def test_attention_costs_no_more_for_each_token_in_a_tree_ten_times_as_wide():
     def scores_for_each_token(groups):
         (batch,) = MicroBatches(small_model(budget=10**6), bushy_completions(groups, Random(0)))
-        return sum(mask.numel() for mask in batch.inputs["blocks"].masks) / batch.tokens
+        return sum(mask.numel() for mask in batch.inputs["attend"].args[0].masks) / batch.tokens
 
     assert scores_for_each_token(40) < 1.3 * scores_for_each_token(4)
 

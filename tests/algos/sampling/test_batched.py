@@ -164,8 +164,9 @@ def test_a_state_that_recurs_is_not_computed_again_if_the_cache_has_room(cache_t
 
 def test_many_unrelated_prompts_are_trained_as_sampled():
     """Each then attends over a copy of its own path."""
-    model = small_model()
-    requests = [Request((9, *range(at, at + 8 + at % 3)), at, 5) for at in range(10, 34)]
+    model = small_model(cache_tokens=10_000)
+    lengths = [3, 3, 9, 70, 70, 70]  # the copies are remade as rows end, and when they are full
+    requests = [Request((9, *range(at, 20 + 2 * at)), at, n) for at, n in enumerate(lengths, 10)]
     turns = [SimpleNamespace(completion=x) for x in BatchedSampler(model).sample(requests)]
     assert_trained_as_sampled(model, turns, 1.0)
 
