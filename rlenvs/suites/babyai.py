@@ -23,9 +23,13 @@ _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six")
 
 
 class BabyAI(Env):
-    """`score` is 1 if the mission is accomplished within `max_steps`, or else 0."""
+    """`score` is 1 if the mission is accomplished within `max_steps`, or else 0.
+
+    The component `reward` is Minigrid's own: on success, 1 - 0.9 * steps / `max_steps`.
+    """
 
     actions = (Move,)
+    components = ("reward",)
     reply_tokens = 16
     complete_observation = True
     instructions = f"Reply with one move: {', '.join(_MOVES)}."
@@ -57,7 +61,8 @@ class BabyAI(Env):
         self._played += (_MOVES.index(action.move),)
         seen, reward, terminated, truncated, _ = self._world.step(self._played[-1])
         self.score = float(reward > 0)
-        return Step(_describe(seen), done=terminated, truncated=truncated and not terminated)
+        truncated = truncated and not terminated
+        return Step(_describe(seen), {"reward": float(reward)}, terminated, truncated=truncated)
 
     def fork(self, chance: int | None = None) -> Self:
         """Nothing is random after `reset`, so `chance` changes nothing."""

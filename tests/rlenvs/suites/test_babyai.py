@@ -47,6 +47,7 @@ def test_the_bot_wins_as_minigrid_judges_it(level):
         world, episode = twin_of(runner), finish(runner, "scripted")
         rewards = [world.step(MOVES.index(turn.reply))[1] for turn in episode.turns]
         assert (episode.score, episode.ending, rewards[-1] > 0) == (1, Ending.FINISHED, True)
+        assert [turn.components["reward"] for turn in episode.turns] == rewards
 
 
 def test_a_carried_object_and_a_doors_state_are_shown():
