@@ -1,1 +1,1 @@
-"""Speed and memory, measured outside the tests."""
+"""Speed, memory and learning, measured outside the tests."""

@@ -1,0 +1,89 @@
+"""Published results: a record holds what its run found, and the manual holds what the records do."""
+
+import re
+from statistics import fmean
+
+import pytest
+
+from benchmarks.results.__main__ import ROOT
+from benchmarks.results.record import RECORDS, Record, add, read
+from benchmarks.results.tables import with_tables
+from rlenvs import UsageError
+from tests.support.runs import LEAST, read_lines, summary_of
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+
+
+def estimate(mean, margin=0.1):
+    return {"mean": mean, "ci95": (mean - margin, mean + margin), "n": 48}
+
+
+def write(records, seed, score, constant=0.25, minutes=9.6):
+    baselines = {"untrained": -0.001, "constant": constant, "scripted": 0.5}
+    record = Record(
+        commit="abc1234",
+        machine="one core",
+        overrides=[],
+        seed=seed,
+        algos=["sft", "grpo"],
+        minutes=minutes,
+        scores={name: estimate(mean) for name, mean in {"trained": score, **baselines}.items()},
+        gains={name: estimate(score - mean) for name, mean in baselines.items()},
+        curve=[],
+    )
+    (records / "mine").mkdir(exist_ok=True)
+    (records / "mine" / f"seed{seed}.json").write_text(record.as_json())
+
+
+def test_the_manual_shows_every_record_and_no_table_was_edited_by_hand():
+    texts = [page.read_text(encoding="utf-8") for page in PAGES]
+    assert [*map(with_tables, texts)] == texts
+    shown = re.findall(r"<!-- runs: (\w+) -->", "".join(texts))
+    assert sorted(shown) == sorted(folder.name for folder in RECORDS.iterdir())
+
+
+def test_a_seed_beats_a_baseline_only_if_its_whole_interval_does(tmp_path):
+    write(tmp_path, 10, 0.3)  # ahead of `constant`, but by less than the margin
+    write(tmp_path, 2, 0.55, minutes=12.2)
+    page = "A\n<!-- overview: mine -->\nold\n<!-- end -->\n<!-- runs: mine -->\n<!-- end -->\nZ"
+    lines = with_tables(page, tmp_path).splitlines()
+    assert "| `mine` | sft + grpo | 0.55, 0.30 | 0.00 | 0.25 (1/2) | 0.50 (0/2) |" in lines
+    assert (
+        "| 10 | 0.300 [0.200, 0.400] | +0.050 [-0.050, +0.150] | -0.200 [-0.300, -0.100] |" in lines
+    )
+    assert "Seeds 2, 10: abc1234, one core, 10 to 12 minutes." in lines
+    assert (lines[0], lines[-1], "old" in lines) == ("A", "Z", False)
+
+
+def test_runs_that_were_tested_on_other_tasks_share_no_table(tmp_path):
+    write(tmp_path, 0, 0.5)
+    write(tmp_path, 1, 0.5, constant=0.3)
+    with pytest.raises(UsageError, match="disagree on the score of constant"):
+        with_tables("<!-- runs: mine -->\n<!-- end -->", tmp_path)
+
+
+def test_a_record_has_its_runs_scores_and_curve(launch, tmp_path, no_report):
+    assert launch(*LEAST, "seed=3", "eval.every=1", "eval.validation_episodes=2").code == 0
+    run, records = tmp_path / "run", tmp_path / "records"
+    add("mine", run, "abc1234", "one core", records)
+    (record,) = read("mine", records)
+    summary, rows = summary_of(run), read_lines(run / "metrics.jsonl")
+
+    assert record.seed == 3
+    gain = summary["paired"]["trained_vs_scripted"]
+    assert record.gains["scripted"].ci95 == pytest.approx(gain["ci95"], abs=1e-6)
+    assert record.scores["oracle"].mean == pytest.approx(
+        summary["scores"]["oracle"]["mean"], abs=1e-6
+    )
+    last = record.curve[-1]
+    assert last.tokens == sum(row["tokens/sampler"] + row["tokens/computed"] for row in rows)
+    assert (last.step, last.score) == (2, pytest.approx(rows[-1]["validation_score"], abs=1e-6))
+    seconds = fmean(row["seconds/rollout"] + row["seconds/update"] for row in rows)
+    assert record.minutes == pytest.approx(2 * seconds / 60, abs=1e-6)
+
+
+def test_a_run_on_validation_seeds_is_not_published(launch, tmp_path, no_report):
+    assert launch(*LEAST, "eval.split=validation").code == 0
+    with pytest.raises(UsageError, match="test seeds"):
+        add("mine", tmp_path / "run", "abc1234", "one core", tmp_path / "records")
+    assert not (tmp_path / "records").exists()
