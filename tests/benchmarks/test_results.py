@@ -1,4 +1,4 @@
-"""Published results: a record holds what its run found, and the manual holds what the records do."""
+"""Published results: a record holds what its run found, and the manual what the records do."""
 
 import re
 from statistics import fmean
