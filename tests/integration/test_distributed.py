@@ -115,7 +115,7 @@ def test_two_nodes_make_the_update_of_one_process_with_no_folder_in_common(launc
 
 
 def test_ranks_whose_settings_differ_are_refused(tmp_path):
-    own = ("seed=${oc.decode:${oc.env:RANK}}", f"hydra.run.dir={tmp_path / 'run'}")
+    own = ("seed='${oc.decode:${oc.env:RANK}}'", f"hydra.run.dir={tmp_path / 'run'}")
     pair = start(*LEAST, *own, stderr=subprocess.PIPE)
     assert "seed is 0 on rank 0, and 1 on rank 1" in pair.communicate(timeout=PATIENCE)[1]
     assert not (tmp_path / "run").exists()
