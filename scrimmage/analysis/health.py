@@ -6,13 +6,14 @@ from statistics import fmean
 Rows = Sequence[Mapping[str, float]]
 
 _RECENT_STEPS = 10
+_FEWEST_STEPS = 5  # a small batch can miss a tool by chance
 # Between the sampler's and the learner's log-probabilities, in nats. In 16 bits, rounding depends
 # on the batch's shape.
 _TOLERATED_GAPS = {"float32": 0.01, "float16": 0.2, "bfloat16": 1.0}
 USUAL_TOOL_SHARE = 0.05  # of turns
 KEEP_EXPLORING = (
-    "Lower algo.learning_rate, or raise algo.loss.uniform_kl_weight (for free text, "
-    "entropy_weight with entropy_over=all)."
+    "Lower algo.learning_rate or, for a policy gradient, raise algo.loss.uniform_kl_weight (for "
+    "free text, entropy_weight with entropy_over=all)."
 )
 
 
@@ -93,7 +94,9 @@ def _dropped_tools(stage: Rows) -> list[str]:
     """Those that were usual as the stage began, and are now never called, for no gain."""
     window = min(_RECENT_STEPS, len(stage) // 2)
     first, last = stage[:window], stage[-window:]
-    if not window or fmean(r["reward"] for r in last) > fmean(r["reward"] for r in first):
+    if window < _FEWEST_STEPS:
+        return []
+    if fmean(r["reward"] for r in last) > fmean(r["reward"] for r in first):
         return []
     early, late = (
         {key.split("/")[1] for row in rows for key in row if key.startswith("part/")}

@@ -217,8 +217,9 @@ def test_a_tool_that_is_dropped_for_no_gain_is_a_collapse(later_score, is_collap
         tool = "deny" if each.policy == "untrained" and each.seed % 2 else "refund"
         each.turns = [each.turns[0].model_copy(update={"tools": [tool]})]
     assert ("no longer calls deny" in str(conclude(RUN, episodes, []).warnings)) is is_collapse
-    rows = [{"reward": 0.5, "tool/deny": 0.5}] * 2 + [{"reward": later_score}] * 2
+    rows = [{"reward": 0.5, "tool/deny": 0.5}] * 5 + [{"reward": later_score}] * 5
     assert ("stopped calling deny" in str(training_warnings(rows, None))) is is_collapse
+    assert not training_warnings(rows[3:7], None)  # too few steps to tell
 
 
 def test_a_level_that_got_worse_is_named_though_the_whole_got_better():
@@ -237,6 +238,6 @@ def test_a_level_that_got_worse_is_named_though_the_whole_got_better():
 
 @pytest.mark.parametrize(("later", "is_collapse"), [("cards", True), ("sums", False)])
 def test_a_tool_is_not_missed_while_its_part_is_not_drawn(later, is_collapse):
-    rows = [{"reward": 0.5, "tool/deny": 0.5, "part/cards/reward": 0.5}] * 2
-    rows += [{"reward": 0.1, f"part/{later}/reward": 0.1}] * 2
+    rows = [{"reward": 0.5, "tool/deny": 0.5, "part/cards/reward": 0.5}] * 5
+    rows += [{"reward": 0.1, f"part/{later}/reward": 0.1}] * 5
     assert ("stopped calling deny" in str(training_warnings(rows, None))) is is_collapse
