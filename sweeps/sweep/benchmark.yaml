@@ -1,8 +1,9 @@
 # @package _global_
 # Every algorithm on a public task: BabyAI's GoToObj in 12 steps, by episode reward.
 level: GoToObj
-train: {steps: 40}
-eval: {episodes: 100, every: 5, validation_episodes: 24} # often, since the curves are what differs
+exploration: {uniform_kl_weight: 0.01} # an episode needs many right moves in a row
+train: {steps: 90}
+eval: {episodes: 100, every: 10, validation_episodes: 24} # often, since the curves are what differs
 
 hydra:
   mode: MULTIRUN

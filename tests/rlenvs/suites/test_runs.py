@@ -46,6 +46,17 @@ def test_each_passes_the_audit(launch, tmp_path, settings):
     assert json.loads((tmp_path / "run" / "audit.json").read_text())["passed"]
 
 
+def test_babyai_pays_less_for_a_slower_win(launch, no_report, tmp_path):
+    whole_episodes = ("eval.episodes=6", "wrappers.limit.turns=12")
+    finished = launch(*LEAST, "mode=eval", "env=babyai", *whole_episodes)
+    assert finished.code == 0, finished.err
+    episodes = read_lines(tmp_path / "run" / "episodes.jsonl")
+    wins = [each["turns"] for each in episodes if each["score"] == 1]
+    assert len({len(turns) for turns in wins}) > 1
+    paid = [sum(turn["reward"] for turn in turns) for turns in wins]
+    assert paid == pytest.approx([1 - 0.9 * len(turns) / 12 for turns in wins])
+
+
 @pytest.mark.parametrize(
     ("env", "module", "package"),
     [
