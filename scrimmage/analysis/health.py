@@ -15,6 +15,8 @@ KEEP_EXPLORING = (
     "Lower algo.learning_rate or, for a policy gradient, raise algo.loss.uniform_kl_weight (for "
     "free text, entropy_weight with entropy_over=all)."
 )
+_COLLAPSE = f"it has collapsed. {KEEP_EXPLORING}"
+_HABIT = "it must explore more than it has so far. Raise train.temperature, or add warmup=sft."
 
 
 def last_rl_stage(rows: Rows) -> Rows:
@@ -36,6 +38,7 @@ def training_warnings(rows: Rows, dtype: str | None, cut_off_rate: float = 0.0) 
     gap = max((r.get("sampler_gap", 0.0) for r in rows if "sampler_lag" not in r), default=0.0)
     too_long = sum("ending/out_of_context" in row for row in rows)
     dropped = _dropped_tools(stage)
+    shares = [row["commonest_reply"] for row in stage if "commonest_reply" in row] or [0.0]
     found = {
         "uniform": (
             recent("uniform_groups") > 0.9,
@@ -48,9 +51,9 @@ def training_warnings(rows: Rows, dtype: str | None, cut_off_rate: float = 0.0) 
             f"Entropy collapsed: the policy has stopped exploring. {KEEP_EXPLORING}",
         ),
         "one_reply": (
-            recent("commonest_reply") > 0.9,
+            min(recent("commonest_reply"), shares[-1]) > 0.9,
             "The policy gives nearly always the same reply, whatever it observes. Unless that "
-            f"solves the task, it has collapsed. {KEEP_EXPLORING}",
+            f"solves the task, {_HABIT if min(shares) > 0.9 else _COLLAPSE}",
         ),
         "tools": (
             bool(dropped),

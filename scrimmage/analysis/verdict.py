@@ -80,6 +80,7 @@ def conclude(
                 *summary.warnings,
                 *[f"{_describe_lost(lost)} {_LOST_EPISODES_NOTE}"] * bool(lost),
                 *_evaluation_warnings(final, whole.scores, starting_model),
+                *_repeat_warnings(summary, final, whole.scores[subject].n),
                 *_level_warnings(by_level, f"{subject}_vs_{starting_model}"),
                 *_stage_warnings(rows, against.get(starting_model or "")),
                 *training_warnings(
@@ -146,6 +147,24 @@ def _too_few(episode_count: int, distinct: int) -> str:
         f"so these {episode_count} count as {distinct}: too few to compare. "
         f"Evaluate on at least {FEWEST_PAIRS} distinct tasks."
     )
+
+
+def _repeat_warnings(summary: Summary, final: Sequence[EpisodeRecord], tasks: int) -> list[str]:
+    """Held-out seeds that often repeat each other will have repeated training's too."""
+    if summary.mode != "train" or summary.benchmark or tasks < FEWEST_PAIRS:
+        return []
+    by_models = grouped((each for each in final if is_model(each.policy)), attrgetter("task"))
+    distinct = {
+        repr([(each.level, each.system_prompt, each.turns, each.score) for each in own])
+        for own in by_models.values()
+    }
+    if 2 * len(distinct) > tasks:
+        return []
+    return [
+        f"Only {len(distinct)} of the {tasks} held-out tasks played out differently. If the "
+        "environment has so few scenarios, training met them too, and the score does not show "
+        "generalisation."
+    ]
 
 
 def _level_warnings(by_level: Mapping[str, Comparison], pair: str) -> list[str]:

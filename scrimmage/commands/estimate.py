@@ -92,7 +92,8 @@ def _measure(job: Job) -> _Estimate:
             with closing(trainer.train(0)) as training:
                 times += [perf_counter() for _ in islice(training, _STEPS)]
             each_step = [end - start for start, end in pairwise(times)]
-            seconds[f"{record.steps} steps of {record.algo} ({record.name})"] = (
+            named = f" ({record.name})" * (record.name != record.algo)
+            seconds[f"{record.steps} steps of {record.algo}{named}"] = (
                 fmean(each_step[1:] or each_step) * record.steps
             )
             steps += record.steps

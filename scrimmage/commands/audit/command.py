@@ -205,7 +205,7 @@ def _exploits(findings: Mapping[str, _Finding], untested: list[str], *, stumped:
     if rewarded := [name for name, finding in findings.items() if not finding.passed]:
         return Check(False, f"These exploits are rewarded: {', '.join(rewarded)}.{note}")
     tested = findings.keys() - {each.partition(",")[0] for each in untested}
-    return Check(True, f"None of {len(tested)} exploits is rewarded.{note}")
+    return Check(True, f"None of {len(tested)} exploits is profitable.{note}")
 
 
 def _ranking(scores: Mapping[str, float], *, stumped: bool) -> Check:

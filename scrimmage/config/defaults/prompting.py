@@ -96,7 +96,8 @@ def choose_tool_format(
     is_users = env._is_mcp or not type(env).__module__.startswith("rlenvs.")
     if not (model and is_users and env.actions and _reply_is_unchosen(config, launch, env._is_mcp)):
         return
-    if (adapter := config.model.get("adapter")) and not _prompting(adapter, ""):
+    adapter = config.model.get("adapter")
+    if adapter and _file_in(adapter, "adapter_config.json") and not _prompting(adapter, ""):
         warn(
             f"{adapter} does not say how it was prompted. If release 0.1.0 trained it on its "
             "defaults, add reply=json wrappers.history.turns=0."

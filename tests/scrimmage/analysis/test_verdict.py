@@ -190,6 +190,25 @@ def test_copies_count_once_unless_the_seed_holds_more_than_the_opening_shows():
     assert pairs([1, 1, 0.4] * 3 + [1, 1, 1]) == (12, pytest.approx(0.85))
 
 
+def test_a_test_set_of_few_scenarios_is_warned_of():
+    def warnings(trained, run=RUN):
+        return conclude(run, episodes_scoring(untrained=[0] * 12, trained=trained), []).warnings
+
+    (warning,) = warnings([1, 0.5, 0.4] * 4)
+    assert "Only 3 of the 12 held-out tasks played out differently" in warning
+    assert not warnings([seed % 7 / 7 for seed in range(12)])
+    assert not warnings([1, 0.5, 0.4] * 4, RUN.model_copy(update={"mode": "eval"}))
+
+
+@pytest.mark.parametrize(
+    ("shares", "said"),
+    [([1, 1, 0.74], None), ([1, 1, 1], "must explore more"), ([0.8, 1, 1], "has collapsed")],
+)
+def test_one_reply_is_a_collapse_only_if_there_were_others_before(shares, said):
+    found = training_warnings([HEALTHY | {"commonest_reply": each} for each in shares], None)
+    assert said in found["one_reply"] if said else not found
+
+
 def test_an_interval_stays_in_a_scores_range_and_a_score_outside_it_is_warned_of():
     low, high = estimate([1] * 11 + [0]).ci95
     assert (low, high) == (pytest.approx(11 / 12 - 2.201 / 12, abs=1e-3), 1)
