@@ -118,7 +118,7 @@ def _job(trial: Trial) -> Job:
 
 @contextmanager
 def _watching(played: list[Completion], sampling: list[float]) -> Iterator[None]:
-    collect, reply = RolloutCollector.collect, ModelAgent.reply_when_ready
+    collect = RolloutCollector.collect
 
     def noting_collect(*arguments: Any) -> Any:
         groups, metrics = collect(*arguments)
@@ -126,14 +126,18 @@ def _watching(played: list[Completion], sampling: list[float]) -> Iterator[None]
         played.extend(turn.completion for turn in turns if turn.completion)
         return groups, metrics
 
-    def timed_reply(*arguments: Any) -> Any:
-        began, replies = perf_counter(), reply(*arguments)
-        sampling[0] += perf_counter() - began
-        return replies
+    def timed(reply: Callable[..., Any]) -> Callable[..., Any]:
+        def timed_reply(*arguments: Any) -> Any:
+            before, began, replies = sampling[0], perf_counter(), reply(*arguments)
+            sampling[0] = before + perf_counter() - began  # not +=, as one may call the other
+            return replies
+
+        return timed_reply
 
     with (
         patch.object(RolloutCollector, "collect", noting_collect),
-        patch.object(ModelAgent, "reply_when_ready", timed_reply),
+        patch.object(ModelAgent, "reply", timed(ModelAgent.reply)),
+        patch.object(ModelAgent, "reply_when_ready", timed(ModelAgent.reply_when_ready)),
     ):
         yield
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from algos.models import tiny
+from benchmarks.timing import Trial, measure
 from tests.support.runs import LAUNCH
 
 
@@ -23,3 +24,8 @@ def test_the_standard_workload_has_its_shape_and_ends_with_a_line_of_json(tmp_pa
         assert min(figures[engine][phase] for phase in ("sampling", "reward", "update")) > 0
         assert figures[engine]["tokens"] == pytest.approx(32 * (200 + 100 + 24), abs=48)
         assert figures[engine]["unique_tokens"] == pytest.approx(200 + 400 + 32 * 23, abs=48)
+
+
+def test_the_sampling_of_branches_is_timed_as_sampling():
+    figures = measure(Trial("cricket", tiny.NAME, steps=1, batch=0.125, constrained=True))
+    assert min(figures[phase] for phase in ("sampling", "reward", "update")) > 0
