@@ -22,7 +22,7 @@ from scrimmage.store.run_folder import EVALUATING, TRACEBACK, RunFolder
 from scrimmage.training.api_agent import evaluate_api
 from scrimmage.training.evaluation import Evaluation
 from scrimmage.training.monitor import Monitor
-from scrimmage.training.sources import changed_sources, record_sources
+from scrimmage.training.sources import changed_sources, record_sources, unfinished_sources
 from scrimmage.training.trackers import Trackers
 
 
@@ -58,7 +58,7 @@ def run(job: Job, path: Path) -> Summary | None:
         if stages and job.extends:
             stages.require_checkpoint(earlier.steps if earlier else 0)
         summary = _opening_summary(job, stages.records if stages else [])
-        for warning in changed_sources(job, folder):
+        for warning in (*changed_sources(job, folder), *unfinished_sources(job)):
             summary.warnings.append(warning)
             warn(warning)
         summary.steps = earlier.steps if earlier else 0  # of the weights in the folder

@@ -1,4 +1,4 @@
-"""What a run reads beside its settings and data: the user's own code, and models on the Hub.
+"""What a run reads beside its settings and data: the user's own code, and other models.
 
 A change is warned of and not refused, since a run must resume after a bug in that code is fixed.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from rlenvs import UsageError
 from scrimmage.config.job import Job
 from scrimmage.store.run_folder import ELSEWHERE, SOURCES, RunFolder
 
@@ -43,9 +44,26 @@ def changed_sources(job: Job, folder: RunFolder) -> list[str]:
     ]
 
 
+def unfinished_sources(job: Job) -> Iterator[str]:
+    """A run saves its weights as it goes, so they load as well before its end as after."""
+    for name in _models(job):
+        path = Path(name).expanduser().resolve()
+        origin = None
+        with suppress(UsageError):  # a later release's folder, whose weights may still load
+            origin = RunFolder(path.parent).summary_so_far() if path.is_dir() else None
+        if origin and origin.status != "finished":
+            yield (
+                f"{name} is from a run that had not finished ({origin.status}), so it may not "
+                "hold that run's final weights."
+            )
+
+
+def _models(job: Job) -> list[str]:
+    return [name for name in (job.model.name, job.model.adapter) if name] if job.model else []
+
+
 def _digests(job: Job) -> dict[str, str]:
-    names = [job.model.name, job.model.adapter] if job.model else []
-    revisions = {f"model {name}": _cached_revision(name) for name in names if name}
+    revisions = {f"model {name}": _cached_revision(name) for name in _models(job)}
     return dict(_own_modules()) | {name: each for name, each in revisions.items() if each}
 
 

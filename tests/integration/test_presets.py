@@ -104,6 +104,33 @@ def test_a_fully_fine_tuned_model_loads_as_any_other(launch, no_report, tmp_path
     assert '"use_cache": true' in (tmp_path / "full" / "model" / "config.json").read_text()
 
 
+@pytest.mark.parametrize(
+    ("key", "weights"),
+    [("model.adapter", "adapter"), pytest.param("model.name", "model", marks=pytest.mark.slow)],
+)
+def test_weights_from_a_run_that_has_not_finished_are_warned_of(
+    launch, no_report, tmp_path, monkeypatch, key, weights
+):
+    first = (*LEAST, "algo=sft", "train.save_every=1", f"model.full_finetune={weights == 'model'}")
+    add_metrics = RunFolder.add_metrics
+
+    def add_or_stop(folder, row):
+        if row["step"] == 2:
+            raise MemoryError
+        add_metrics(folder, row)
+
+    def warnings_of(folder):
+        launch(*LEAST, "mode=eval", f"{key}={tmp_path / 'first' / weights}", folder=folder)
+        return " ".join(summary_of(tmp_path / folder)["warnings"])
+
+    with monkeypatch.context() as patch, suppress(MemoryError):
+        patch.setattr(RunFolder, "add_metrics", add_or_stop)
+        launch(*first, folder="first")
+    assert "had not finished (failed)" in warnings_of("early")
+    launch(*first, folder="first")
+    assert "had not finished" not in warnings_of("late")
+
+
 def test_nf4_trains_by_sft_and_rl_and_its_adapter_is_plain(launch, no_report, tmp_path):
     tier = ("gpu_tier.quantisation=nf4", "gpu_tier.checkpointing=true")
     # Every group's rewards are equal here, so RL's gradient is that of the KL to uniform.
