@@ -39,7 +39,7 @@ def _runs(results: Results) -> str:
     (runs,) = results.values()
     first = runs[0]
     # The model before the last stage, if it was trained at all, shows what that stage added.
-    rivals = [*(each for each in first.gains if each.startswith("after_")), *_BASELINES]
+    rivals = [*filter(_is_earlier_model, first.gains), *_BASELINES]
     rivals = [policy for policy in rivals if all(policy in run.gains for run in runs)]
     header = ["Seed", "Score", *(f"Minus `{policy}`" for policy in rivals)]
     rows = [
@@ -47,9 +47,13 @@ def _runs(results: Results) -> str:
         + [interval(run.gains[policy], "+") for policy in rivals]
         for run in runs
     ]
-    others = [each for each in first.scores if each != "trained" and not each.startswith("after_")]
+    others = [each for each in first.scores if each != "trained" and not _is_earlier_model(each)]
     baselines = ", ".join(f"`{policy}` {_shared(runs, policy, 3)}" for policy in others)
     return f"{_table(header, rows)}\nOn the same tasks: {baselines}.\n{_provenance(runs)}\n"
+
+
+def _is_earlier_model(policy: str) -> bool:
+    return policy == "initial" or policy.startswith("after_")
 
 
 def _shared(runs: Sequence[Record], policy: str, digits: int) -> str:

@@ -18,8 +18,8 @@ def estimate(mean, margin=0.1):
     return {"mean": mean, "ci95": (mean - margin, mean + margin), "n": 48}
 
 
-def write(records, seed, score, constant=0.25, minutes=9.6):
-    baselines = {"untrained": -0.001, "constant": constant, "scripted": 0.5}
+def write(records, seed, score, constant=0.25, minutes=9.6, **earlier):
+    baselines = {"untrained": -0.001, "constant": constant, "scripted": 0.5, **earlier}
     record = Record(
         commit="abc1234",
         machine="one core",
@@ -53,6 +53,15 @@ def test_a_seed_beats_a_baseline_only_if_its_whole_interval_does(tmp_path):
     )
     assert "Seeds 2, 10: abc1234, one core, 10 to 12 minutes." in lines
     assert (lines[0], lines[-1], "old" in lines) == ("A", "Z", False)
+
+
+@pytest.mark.parametrize("start", ["initial", "after_warmup"])
+def test_each_seed_is_compared_with_the_model_that_it_began_from(tmp_path, start):
+    write(tmp_path, 1, 0.7, **{start: 0.4})
+    write(tmp_path, 2, 0.7, **{start: 0.55})
+    lines = with_tables("<!-- runs: mine -->\n<!-- end -->", tmp_path).splitlines()
+    column = [line.split(" | ")[2] for line in lines if " | " in line]
+    assert column == [f"Minus `{start}`", "+0.300 [+0.200, +0.400]", "+0.150 [+0.050, +0.250]"]
 
 
 def test_runs_that_were_tested_on_other_tasks_share_no_table(tmp_path):
