@@ -57,11 +57,14 @@ def _is_earlier_model(policy: str) -> bool:
 
 
 def _shared(runs: Sequence[Record], policy: str, digits: int) -> str:
-    """A baseline's score, which differs only if the runs were tested on different tasks."""
-    first, *others = (run.scores[policy].mean for run in runs)
-    if any(abs(each - first) > 1e-3 for each in others):
+    """A baseline's score. The untrained model's can differ by run, as precisions round."""
+    scores = [run.scores[policy].mean for run in runs]
+    low, high = min(scores), max(scores)
+    if high - low <= 1e-3:
+        low = high = scores[0]
+    elif policy != "untrained":
         raise UsageError(f"The runs of one result disagree on the score of {policy}.")
-    return f"{first:z.{digits}f}"
+    return " to ".join(dict.fromkeys(f"{each:z.{digits}f}" for each in (low, high)))
 
 
 def _provenance(runs: Sequence[Record]) -> str:

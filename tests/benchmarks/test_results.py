@@ -71,6 +71,14 @@ def test_runs_that_were_tested_on_other_tasks_share_no_table(tmp_path):
         with_tables("<!-- runs: mine -->\n<!-- end -->", tmp_path)
 
 
+def test_an_untrained_score_that_differs_by_run_is_shown_as_a_range(tmp_path):
+    write(tmp_path, 0, 0.5, untrained=0.012)
+    write(tmp_path, 1, 0.5, untrained=0.008)
+    page = "<!-- overview: mine -->\n<!-- end -->\n<!-- runs: mine -->\n<!-- end -->"
+    assert "`untrained` 0.008 to 0.012, `constant` 0.250," in with_tables(page, tmp_path)
+    assert "| 0.50, 0.50 | 0.01 |" in with_tables(page, tmp_path)
+
+
 def test_a_record_has_its_runs_scores_and_curve(launch, tmp_path, no_report):
     assert launch(*LEAST, "seed=3", "eval.every=1", "eval.validation_episodes=2").code == 0
     run, records = tmp_path / "run", tmp_path / "records"

@@ -189,6 +189,16 @@ def test_the_security_preset_goes_on_from_an_adapter(launch, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_cpu_dapo_preset_begins_where_imitation_ended(launch, no_report, tmp_path):
+    small = (*LEAST, "max_reply_tokens=40")
+    launch("experiment=cpu_security", *small, folder="first")
+    launch("experiment=cpu_security_dapo", *small, f"model.adapter={tmp_path / 'first/adapter'}")
+    first, second = (read_lines(tmp_path / name / "episodes.jsonl") for name in ("first", "run"))
+    ended = [each["turns"] for each in first if each["policy"] == "trained"]
+    assert ended == [each["turns"] for each in second if each["policy"] == "initial"] != []
+
+
+@pytest.mark.slow
 def test_the_boardroom_preset_has_its_probe(launch, tmp_path):
     summary, report = run_preset(launch, tmp_path, "boardroom_reinforce", "eval.every=1")
     assert list(summary["probes"]["theory_of_mind"]["scores"]) == ["trained", "untrained", "chance"]
