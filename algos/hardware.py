@@ -70,10 +70,10 @@ def find_gpu() -> Gpu | None:
 
 
 def cpu_prefers_bfloat16() -> bool:
-    """True with Intel's AMX, the one kind of CPU on which it has been measured to be faster."""
+    """True if the CPU multiplies in bfloat16 itself. On any other, it is emulated, and slower."""
     import torch
 
-    return torch.cpu._is_amx_tile_supported()
+    return torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
 
 
 def nearest_tier() -> str:

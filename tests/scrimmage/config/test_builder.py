@@ -2,9 +2,11 @@ from inspect import signature
 from pathlib import Path
 
 import pytest
+from hydra import compose, initialize_config_module
 from hydra.utils import get_class
 
 import conf
+from scrimmage.config.builder import resolve_tier
 from tests.support.jobs import job_for
 
 OPTIONS = sorted(
@@ -75,6 +77,23 @@ def test_a_tier_sets_the_model_unless_the_user_or_a_preset_does():
         job = job_for("experiment=sprint_sft_grpo", f"gpu_tier={tier}")
         assert job.model.name == "Qwen/Qwen2.5-1.5B-Instruct"
         assert job.stages[-1].setup.rollout.group_size == group_size
+
+
+@pytest.mark.parametrize(
+    ("instructions", "typed", "dtype"),
+    [
+        (None, [], "float32"),
+        ("amx_tile", [], "bfloat16"),
+        ("avx512_bf16", [], "bfloat16"),
+        ("avx512_bf16", ["gpu_tier=cpu"], "float32"),
+        ("avx512_bf16", ["gpu_tier.dtype=float32"], "float32"),
+    ],
+)
+def test_auto_takes_bfloat16_on_a_cpu_that_has_it(monkeypatch, instructions, typed, dtype):
+    for each in ("amx_tile", "avx512_bf16"):
+        monkeypatch.setattr(f"torch.cpu._is_{each}_supported", lambda has=each == instructions: has)
+    with initialize_config_module("conf", version_base="1.3"):
+        assert resolve_tier(compose("config", typed), typed, "cpu").gpu_tier.dtype == dtype
 
 
 def test_exploration_none_reaches_every_stage():
