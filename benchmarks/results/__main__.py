@@ -6,8 +6,9 @@ python -m benchmarks.results --add cpu_demo outputs/RUN --commit 1a2b3c4 --machi
 import argparse
 from pathlib import Path
 
+from benchmarks.results.curves import curves_svg
 from benchmarks.results.record import add
-from benchmarks.results.tables import with_tables
+from benchmarks.results.tables import compared, with_tables
 from rlenvs import UsageError
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,7 +26,10 @@ def main() -> None:
         if given.add:
             print(add(given.add[0], Path(given.add[1]), given.commit, given.machine))
         for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
-            page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
+            text = page.read_text(encoding="utf-8")
+            page.write_text(with_tables(text), encoding="utf-8")
+            if results := compared(text):
+                page.with_suffix(".svg").write_bytes(curves_svg(results))
     except UsageError as error:
         parser.error(str(error))
 

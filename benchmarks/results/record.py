@@ -1,6 +1,7 @@
 """What is kept of a published run, in records/NAME/seedN.json."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, Self
@@ -68,6 +69,9 @@ class Record(BaseModel):
         fields = json.loads(self.model_dump_json(), parse_float=lambda text: round(float(text), 6))
         lines = (f' "{name}": {json.dumps(value)}' for name, value in fields.items())
         return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+Results = Mapping[str, Sequence[Record]]  # the runs under each name
 
 
 def add(name: str, run_folder: Path, commit: str, machine: str, records: Path = RECORDS) -> Path:

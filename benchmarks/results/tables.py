@@ -1,24 +1,31 @@
 """The manual's result tables. Each stands between `<!-- KIND: NAME ... -->` and `<!-- end -->`."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from benchmarks.results.record import RECORDS, Record, read
+from benchmarks.results.record import RECORDS, Record, Results, read
 from rlenvs import UsageError
 from scrimmage.report.terminal import interval
 
-Results = Mapping[str, Sequence[Record]]  # the runs under each name
-_BLOCK = re.compile(r"(<!-- (overview|runs): ([^>]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- (overview|runs|comparison): ([^>]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 _BASELINES = ("constant", "scripted")
+_SOLVED = 0.9  # on validation seeds
 
 
 def with_tables(page: str, records: Path = RECORDS) -> str:
     def filled(block: re.Match[str]) -> str:
         results = {name: read(name, records) for name in block[3].split()}
-        return block[1] + {"overview": _overview, "runs": _runs}[block[2]](results)
+        kinds = {"overview": _overview, "runs": _runs, "comparison": _comparison}
+        return block[1] + kinds[block[2]](results)
 
     return _BLOCK.sub(filled, page)
+
+
+def compared(page: str, records: Path = RECORDS) -> Results:
+    """The results in a page's comparison, if it has one."""
+    lists = [block[3] for block in _BLOCK.finditer(page) if block[2] == "comparison"]
+    return {name: read(name, records) for names in lists for name in names.split()}
 
 
 def _overview(results: Results) -> str:
@@ -47,9 +54,37 @@ def _runs(results: Results) -> str:
         + [interval(run.gains[policy], "+") for policy in rivals]
         for run in runs
     ]
-    others = [each for each in first.scores if each != "trained" and not _is_earlier_model(each)]
-    baselines = ", ".join(f"`{policy}` {_shared(runs, policy, 3)}" for policy in others)
-    return f"{_table(header, rows)}\nOn the same tasks: {baselines}.\n{_provenance(runs)}\n"
+    return f"{_table(header, rows)}\n{_baselines(runs)}\n{_provenance(runs)}\n"
+
+
+def _comparison(results: Results) -> str:
+    header = ["`algo=`", "Steps", "Minutes", "Score, by seed"]
+    header += [f"Thousands of tokens to {_SOLVED}, by seed"]
+    rows = [
+        [
+            f"`{' + '.join(runs[0].algos)}`",
+            _span(run.curve[-1].step for run in runs),
+            _span(run.minutes for run in runs),
+            ", ".join(f"{run.scores['trained'].mean:.2f}" for run in runs),
+            ", ".join(map(_tokens_to_solve, runs)),
+        ]
+        for runs in results.values()
+    ]
+    every = [run for runs in results.values() for run in runs]
+    return f"{_table(header, rows)}\n{_baselines(every)}\n{_provenance(every)}\n"
+
+
+def _tokens_to_solve(run: Record) -> str:
+    first = next((point for point in run.curve if point.score >= _SOLVED), None)
+    if first is None:
+        return "never"
+    return "not counted" if first.tokens is None else f"{first.tokens / 1000:.0f}"
+
+
+def _baselines(runs: Sequence[Record]) -> str:
+    names = [each for each in runs[0].scores if each != "trained" and not _is_earlier_model(each)]
+    scores = ", ".join(f"`{policy}` {_shared(runs, policy, 3)}" for policy in names)
+    return f"On the same tasks: {scores}."
 
 
 def _is_earlier_model(policy: str) -> bool:
@@ -71,12 +106,17 @@ def _provenance(runs: Sequence[Record]) -> str:
     sentences = []
     for machine in dict.fromkeys(run.machine for run in runs):
         own = [run for run in runs if run.machine == machine]
-        seeds = f"Seed{'s' * (len(own) > 1)} {', '.join(str(run.seed) for run in own)}"
+        numbers = sorted({run.seed for run in own})
+        seeds = f"Seed{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
         commits = ", ".join(dict.fromkeys(run.commit for run in own))
-        minutes = sorted({round(run.minutes) for run in own if run.minutes is not None})
-        span = " to ".join(map(str, dict.fromkeys(minutes[:1] + minutes[-1:])))
+        span = _span(run.minutes for run in own)
         sentences.append(f"{seeds}: {commits}, {machine}{span and f', {span} minutes'}.")
     return " ".join(sentences)
+
+
+def _span(values: Iterable[float | None]) -> str:
+    known = sorted(round(each) for each in values if each is not None)
+    return " to ".join(map(str, dict.fromkeys(known[:1] + known[-1:])))
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -2,8 +2,16 @@
 # Every algorithm on a public task: BabyAI's GoToObj in 12 steps, by episode reward.
 level: GoToObj
 exploration: {uniform_kl_weight: 0.01} # an episode needs many right moves in a row
-train: {steps: 90}
-eval: {episodes: 100, every: 10, validation_episodes: 24} # often, since the curves are what differs
+algo: # PPO's own 1e-4 and two passes do not solve it in this time
+  learning_rate: 3e-4
+  epochs: ${lookup:${hydra:runtime.choices.algo},{sft:null},1}
+train:
+  # About the same time for each: DAPO samples again, PPO has a critic, and a step of SFT is only four turns.
+  steps: ${lookup:${hydra:runtime.choices.algo},{sft:480,dapo:60,ppo:90},100}
+eval:
+  episodes: 100
+  every: ${lookup:${hydra:runtime.choices.algo},{sft:40},10} # often, since the curves are what differs
+  validation_episodes: 24
 
 hydra:
   mode: MULTIRUN

@@ -6,8 +6,9 @@ from statistics import fmean
 import pytest
 
 from benchmarks.results.__main__ import ROOT
-from benchmarks.results.record import RECORDS, Record, add, read
-from benchmarks.results.tables import with_tables
+from benchmarks.results.curves import curves
+from benchmarks.results.record import RECORDS, Point, Record, add, read
+from benchmarks.results.tables import compared, with_tables
 from rlenvs import UsageError
 from tests.support.runs import LEAST, read_lines, summary_of
 
@@ -18,7 +19,7 @@ def estimate(mean, margin=0.1):
     return {"mean": mean, "ci95": (mean - margin, mean + margin), "n": 48}
 
 
-def write(records, seed, score, constant=0.25, minutes=9.6, **earlier):
+def write(records, seed, score, constant=0.25, minutes=9.6, curve=(), **earlier):
     baselines = {"untrained": -0.001, "constant": constant, "scripted": 0.5, **earlier}
     record = Record(
         commit="abc1234",
@@ -29,7 +30,10 @@ def write(records, seed, score, constant=0.25, minutes=9.6, **earlier):
         minutes=minutes,
         scores={name: estimate(mean) for name, mean in {"trained": score, **baselines}.items()},
         gains={name: estimate(score - mean) for name, mean in baselines.items()},
-        curve=[],
+        curve=[
+            Point(step=10 * at, tokens=4200 * at, minutes=at, score=each)
+            for at, each in enumerate(curve)
+        ],
     )
     (records / "mine").mkdir(exist_ok=True)
     (records / "mine" / f"seed{seed}.json").write_text(record.as_json())
@@ -38,7 +42,7 @@ def write(records, seed, score, constant=0.25, minutes=9.6, **earlier):
 def test_the_manual_shows_every_record_and_no_table_was_edited_by_hand():
     texts = [page.read_text(encoding="utf-8") for page in PAGES]
     assert [*map(with_tables, texts)] == texts
-    shown = re.findall(r"<!-- runs: (\w+) -->", "".join(texts))
+    shown = " ".join(re.findall(r"<!-- (?:runs|comparison): ([\w ]+) -->", "".join(texts))).split()
     assert sorted(shown) == sorted(folder.name for folder in RECORDS.iterdir())
 
 
@@ -62,6 +66,16 @@ def test_each_seed_is_compared_with_the_model_that_it_began_from(tmp_path, start
     lines = with_tables("<!-- runs: mine -->\n<!-- end -->", tmp_path).splitlines()
     column = [line.split(" | ")[2] for line in lines if " | " in line]
     assert column == [f"Minus `{start}`", "+0.300 [+0.200, +0.400]", "+0.150 [+0.050, +0.250]"]
+
+
+def test_a_comparison_counts_the_tokens_until_a_run_first_solves_the_task(tmp_path):
+    write(tmp_path, 0, 0.95, curve=[0, 0.89, 0.9, 0.5, 1])
+    write(tmp_path, 1, 0.6, minutes=7.2, curve=[0, 0.2, 0.4, 0.8, 0.6])
+    page = "<!-- comparison: mine -->\n<!-- end -->"
+    row = "| `sft + grpo` | 40 | 7 to 10 | 0.95, 0.60 | 8, never |"
+    assert row in with_tables(page, tmp_path).splitlines()
+    (panel,) = curves(compared(page, tmp_path)).axes
+    assert [line.get_xydata()[3].tolist() for line in panel.lines] == [[12.6, 0.5], [12.6, 0.8]]
 
 
 def test_runs_that_were_tested_on_other_tasks_share_no_table(tmp_path):

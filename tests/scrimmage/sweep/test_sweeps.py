@@ -187,6 +187,13 @@ def test_the_benchmark_gives_every_algorithm_the_same_task(jobs_of):
     assert len({job.stages[0].setup.rollout for job in jobs}) == 1
 
 
+def test_the_benchmark_gives_more_steps_to_an_algorithm_whose_steps_cost_less(jobs_of):
+    steps = {job.choices["algo"]: job.settings.train.steps for job in jobs_of("benchmark")}
+    assert steps["sft"] > steps["grpo"]
+    typed = jobs_of("benchmark", "algo=sft,rloo", "train.steps=7")
+    assert [job.settings.train.steps for job in typed] == [7, 7]
+
+
 def test_the_rewards_sweep_leaves_out_each_of_this_environments_components(jobs_of):
     def paid(job):
         composer = job.stages[0].setup.task_sampler.env_factory.composer
