@@ -16,6 +16,7 @@ from algos.engines.model_state import common_settings
 from algos.engines.rows import NOT_APPENDED, dry_run, follows
 from algos.hardware import Hardware
 from algos.losses import ClippedSurrogate
+from algos.models.precision import NO_HUB_KERNELS
 from algos.rollouts import Rollout
 from algos.rollouts.model_agent import Decoding
 from algos.trainers import PolicyGradient
@@ -111,6 +112,7 @@ class Plan:
             "epsilon_high": loss.clip_high,
             "entropy_coef": loss.entropy_weight if loss.entropy_over == "all" else 0.0,
             "disable_dropout": True,  # in the reference that TRL adds
+            "model_init_kwargs": dict(NO_HUB_KERNELS),  # likewise
             "dataloader_pin_memory": False,
             "ddp_find_unused_parameters": False,
             **self.passed_on,

@@ -9,6 +9,8 @@ from transformers.utils.quantization_config import Mxfp4Config
 from algos.hardware import Hardware
 from algos.models.sharding import shard_count
 
+# On a GPU, transformers would otherwise fetch kernels from the Hub, which an offline node cannot.
+NO_HUB_KERNELS: dict[str, Any] = {"use_kernels": False}
 _LARGE = 2e9  # weights in a model's layers, above which `auto` quantises them
 
 

@@ -82,12 +82,15 @@ def _load(name: str, device: str) -> tuple[Any, Any]:
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+    from algos.models.precision import NO_HUB_KERNELS
+
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        dtype = "float32" if device == "cpu" else "auto"
         network, found = AutoModelForSequenceClassification.from_pretrained(
-            name, dtype="float32" if device == "cpu" else "auto", output_loading_info=True
+            name, dtype=dtype, output_loading_info=True, **NO_HUB_KERNELS
         )
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot load the reward model {name}: {error}") from error

@@ -98,6 +98,7 @@ def _load_base(spec: Model, config: Any, hardware: Hardware) -> Any:
             # Left to choose, transformers takes sdpa where the model has it, and else eager.
             attn_implementation=None if spec.attention == "sdpa" else spec.attention,
             trust_remote_code=spec.trust_remote_code,
+            **precision.NO_HUB_KERNELS,
             **precision.loading_options(hardware, full=spec.full_finetune, config=config),
         )
     if spec.name == tiny.NAME:

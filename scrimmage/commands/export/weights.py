@@ -58,6 +58,7 @@ def write_weights(run: Trained, folder: Path, dtype: Dtype | None) -> Check:
         options = {"dtype": "auto"}
     del policy
 
+    options |= precision.NO_HUB_KERNELS
     loaded = kind.from_pretrained(folder, trust_remote_code=spec.trust_remote_code, **options)
     precision.finish(loaded, hardware, full=False)
     exported = _logits(loaded.eval(), tokens)
