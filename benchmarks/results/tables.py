@@ -8,7 +8,9 @@ from benchmarks.results.record import RECORDS, Record, Results, read
 from rlenvs import UsageError
 from scrimmage.report.terminal import interval
 
-_BLOCK = re.compile(r"(<!-- (overview|runs|comparison): ([^>]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(
+    r"(<!-- (overview|runs|comparison): ([^>]+) -->\n).*?(?=<!-- end -->)", re.DOTALL
+)
 _BASELINES = ("constant", "scripted")
 _SOLVED = 0.9  # on validation seeds
 

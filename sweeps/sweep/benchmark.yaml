@@ -6,8 +6,8 @@ algo: # PPO's own 1e-4 and two passes do not solve it in this time
   learning_rate: 3e-4
   epochs: ${lookup:${hydra:runtime.choices.algo},{sft:null},1}
 train:
-  # About the same time for each: DAPO samples again, PPO has a critic, and a step of SFT is only four turns.
-  steps: ${lookup:${hydra:runtime.choices.algo},{sft:480,dapo:60,ppo:90},100}
+  # Each fits in ten minutes of a core. DAPO samples again, and a step of SFT is only four turns.
+  steps: ${lookup:${hydra:runtime.choices.algo},{sft:480,dapo:70,ppo:130},100}
 eval:
   episodes: 100
   every: ${lookup:${hydra:runtime.choices.algo},{sft:40},10} # often, since the curves are what differs
