@@ -2,12 +2,9 @@
 # Every algorithm on a public task: BabyAI's GoToObj in 12 steps, by episode reward.
 level: GoToObj
 exploration: {uniform_kl_weight: 0.01} # an episode needs many right moves in a row
-algo: # PPO's own 1e-4 and two passes do not solve it in this time
-  learning_rate: 3e-4
-  epochs: ${lookup:${hydra:runtime.choices.algo},{sft:null},1}
 train:
   # Each fits in ten minutes of a core. DAPO samples again, and a step of SFT is only four turns.
-  steps: ${lookup:${hydra:runtime.choices.algo},{sft:480,dapo:70,ppo:130},100}
+  steps: ${lookup:${hydra:runtime.choices.algo},{sft:480,dapo:70,ppo_babyai:130},100}
 eval:
   episodes: 100
   every: ${lookup:${hydra:runtime.choices.algo},{sft:40},10} # often, since the curves are what differs
@@ -18,6 +15,6 @@ hydra:
   sweeper:
     params:
       env: babyai
-      algo: grpo,sft,dapo,ppo,reinforce,gigpo,gspo,cispo
+      algo: grpo,sft,dapo,ppo_babyai,reinforce,gigpo,gspo,cispo
       rollout: episode
       seed: 0,1,2
