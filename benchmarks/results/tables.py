@@ -37,11 +37,15 @@ def _overview(results: Results) -> str:
     for name, runs in results.items():
         scores = ", ".join(f"{run.scores['trained'].mean:.2f}" for run in runs)
         row = [f"`{name}`", " + ".join(runs[0].algos), scores, _shared(runs, "untrained", 2)]
-        for policy in _BASELINES:
-            beaten = sum(policy in run.gains and run.gains[policy].ci95[0] > 0 for run in runs)
-            row.append(f"{_shared(runs, policy, 2)} ({beaten}/{len(runs)})")
-        rows.append(row)
+        rows.append(row + [_beaten(runs, policy) for policy in _BASELINES])
     return _table(header, rows)
+
+
+def _beaten(runs: Sequence[Record], policy: str) -> str:
+    if policy not in runs[0].scores:
+        return "none"
+    beaten = sum(policy in run.gains and run.gains[policy].ci95[0] > 0 for run in runs)
+    return f"{_shared(runs, policy, 2)} ({beaten}/{len(runs)})"
 
 
 def _runs(results: Results) -> str:

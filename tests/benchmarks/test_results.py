@@ -21,6 +21,7 @@ def estimate(mean, margin=0.1):
 
 def write(records, seed, score, constant=0.25, minutes=9.6, curve=(), **earlier):
     baselines = {"untrained": -0.001, "constant": constant, "scripted": 0.5, **earlier}
+    baselines = {name: mean for name, mean in baselines.items() if mean is not None}
     record = Record(
         commit="abc1234",
         machine="one core",
@@ -57,6 +58,12 @@ def test_a_seed_beats_a_baseline_only_if_its_whole_interval_does(tmp_path):
     )
     assert "Seeds 2, 10: abc1234, one core, 10 to 12 minutes." in lines
     assert (lines[0], lines[-1], "old" in lines) == ("A", "Z", False)
+
+
+def test_an_environment_need_not_have_a_scripted_policy(tmp_path):
+    write(tmp_path, 1, 0.7, scripted=None)
+    page = with_tables("<!-- overview: mine -->\n<!-- end -->", tmp_path)
+    assert "| 0.70 | 0.00 | 0.25 (1/1) | none |" in page
 
 
 @pytest.mark.parametrize("start", ["initial", "after_warmup"])

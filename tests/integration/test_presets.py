@@ -7,6 +7,8 @@ from itertools import cycle
 import pytest
 from safetensors.torch import load_file
 
+from rlenvs import UsageError
+from rlenvs.suites import Sokoban
 from scrimmage.store.run_folder import RunFolder
 from tests.support.runs import LEAST, WEIGHTS, assert_same_result, read_lines, summary_of
 
@@ -196,6 +198,17 @@ def test_the_cpu_dapo_preset_begins_where_imitation_ended(launch, no_report, tmp
     first, second = (read_lines(tmp_path / name / "episodes.jsonl") for name in ("first", "run"))
     ended = [each["turns"] for each in first if each["policy"] == "trained"]
     assert ended == [each["turns"] for each in second if each["policy"] == "initial"] != []
+
+
+@pytest.mark.slow
+def test_the_sokoban_preset_does_not_learn_from_the_solver(launch, no_report, monkeypatch):
+    def refuse(env):
+        raise UsageError("The solver was asked.")
+
+    monkeypatch.setattr(Sokoban, "estimate", refuse)
+    preset = ("experiment=cpu_sokoban", *LEAST)
+    assert launch(*preset).code == 0
+    assert "solver was asked" in launch(*preset, "rollout.continuations=null", folder="other").err
 
 
 @pytest.mark.slow
