@@ -238,7 +238,7 @@ class _TrlRun(TrainerCallback):
 def _is_unexpected(record: logging.LogRecord) -> bool:
     """TRL warns of each row with no weight, and of options that only its reference model takes."""
     expected = ("All reward functions returned None", "You passed `model_init_kwargs`")
-    return not record.getMessage().startswith(expected)
+    return not any(each in record.getMessage() for each in expected)  # after Accelerate's prefix
 
 
 def _reward(reward: list[float | None], **_: Any) -> list[float | None]:

@@ -19,10 +19,11 @@ def base(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("settings", ["", "engine=trl model.full_finetune=true"])
-def test_training_and_export_fetch_no_kernels(base, launch, no_report, tmp_path, caplog, settings):
+def test_training_and_export_fetch_no_kernels(base, launch, no_report, tmp_path, settings):
     run = (*LEAST, f"model.name={base}", "decoding=free", "max_reply_tokens=4", *settings.split())
-    assert launch(*run).code == 0
-    assert "model_init_kwargs" not in caplog.text
+    done = launch(*run)
+    assert done.code == 0
+    assert "model_init_kwargs" not in done.out + done.err
     assert launch("mode=export", f"export.run={tmp_path / 'run'}", folder="export").code == 0
 
 
