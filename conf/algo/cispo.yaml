@@ -13,7 +13,7 @@ loss:
   uniform_kl_weight: ${exploration.uniform_kl_weight} # not in the paper
   neglect_weight: ${.uniform_kl_weight} # an alias
 epochs: 1
-mini_batches: 2 # with one update a batch, the gradient would be GRPO's
+mini_batches: 2 # with one update a batch, no weight would ever be capped
 learning_rate: ${lora_or_full:3e-4,1e-6}
 schedule: linear
 lr_warmup_ratio: 0.03
