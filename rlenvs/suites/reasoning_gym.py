@@ -19,8 +19,10 @@ from rlenvs.suites.packages import GlobalRandomState, require_package
 from rlenvs.suites.splits import split_by_content
 
 _ANSWER = re.compile(r"<answer>(.*?)</answer>", re.DOTALL)
+_PARSE_ERRORS = (ValueError, TypeError)  # which some scorers raise for a reply of the wrong form
 _MOST_DRAWS = 500
 _GUESSES = 100  # training questions whose answers the baseline policies guess among
+_PROBES, _PROBED_QUESTIONS = ("?", "0"), 7  # replies that no sound scorer accepts for most answers
 
 
 class ReasoningGym(Env):
@@ -48,10 +50,12 @@ class ReasoningGym(Env):
         self.actions = (Move,) if answers else ()
         self.instructions, self._partial_credit = instructions, partial_credit
         self._has_answers = _draw(*self._source, 0)[1]["answer"] is not None
+        _require_sound_scorer(*self._source)
 
     def reset(self, task: Task) -> str:
         self._dataset, entry = _draw(*self._source, task.seed)
         self._entry, self._seed, self.score = deepcopy(entry), task.seed, 0.0
+        self._unparseable = False
         if self._answers and str(entry["answer"]) not in self._answers:
             raise UsageError(
                 f"A question's answer is {entry['answer']!r:.80}, which env.answers lacks. "
@@ -67,11 +71,27 @@ class ReasoningGym(Env):
         reply = action if isinstance(action, str) else action.move
         tagged = _ANSWER.findall(reply)
         with GlobalRandomState(self._seed).active():
-            marks = self._dataset.score_answer(tagged[-1].strip() if tagged else reply, self._entry)
-        marks = as_number(marks, f"For {reply!r:.200}, the scorer of {self._source[0]}")
+            marks = self._marks(tagged[-1].strip() if tagged else reply)
         self.score = min(1.0, max(0.0, marks)) if self._partial_credit else float(marks >= 1)
         answer = self._entry["answer"]
         return Step("", done=True, commentary="" if answer is None else f"The answer is {answer}")
+
+    def metrics(self) -> dict[str, float]:
+        return {"unparseable": float(self._unparseable)}
+
+    def _marks(self, reply: str) -> float:
+        source, answer = (
+            f"For {reply!r:.200}, the scorer of {self._source[0]}",
+            self._entry["answer"],
+        )
+        try:
+            return as_number(self._dataset.score_answer(reply, self._entry), source)
+        except _PARSE_ERRORS as error:
+            # The fault is the reply's only if the scorer works on the right answer.
+            if answer is None or not _accepts(self._dataset, str(answer), self._entry):
+                raise UsageError(f"{source} raised {error!r}. Choose another env.task.") from error
+        self._unparseable = True
+        return 0.0
 
     def policies(self) -> Mapping[str, Policy]:
         """`random` and `constant` guess among training answers. `oracle` knows the question's."""
@@ -101,6 +121,32 @@ def _draw(task: str, kwargs: str, seed: int) -> tuple[Any, dict[str, Any]]:
             return dataset, entry
         seed = episode_seed(split, derive_seed(seed))
     raise UsageError(f"{task} has too few questions to keep some for {split}. Widen env.kwargs.")
+
+
+@lru_cache
+def _require_sound_scorer(task: str, kwargs: str) -> None:
+    """Some scorers accept any text, or any prefix of the answer. A model would learn just that."""
+    drawn = [_draw(task, kwargs, episode_seed("train", n)) for n in range(_PROBED_QUESTIONS)]
+    for reply in _PROBES:
+        with GlobalRandomState(0).active():
+            fooled = [
+                entry["answer"]
+                for dataset, entry in drawn
+                if str(entry["answer"]) != reply and _accepts(dataset, reply, entry)
+            ]
+        if 2 * len(fooled) > len(drawn):
+            raise UsageError(
+                f"Reasoning Gym's scorer for {task} gives full marks to the reply {reply!r} where "
+                f"the answer is {fooled[0]!r:.80}, so its scores would mean nothing. "
+                "Choose another env.task."
+            )
+
+
+def _accepts(dataset: Any, reply: str, entry: dict[str, Any]) -> bool:
+    try:
+        return bool(dataset.score_answer(reply, deepcopy(entry)) >= 1)
+    except _PARSE_ERRORS:
+        return False
 
 
 @lru_cache
