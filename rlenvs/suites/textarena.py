@@ -3,20 +3,29 @@
 import random
 import re
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
-from pydantic import ImportString, validate_call
+from pydantic import ImportString, PositiveInt, validate_call
 
 from rlenvs.core.actions import Option
 from rlenvs.core.env import Env, Step, Task
-from rlenvs.core.errors import CHECKED, UsageError, require_known
+from rlenvs.core.errors import CHECKED, MachineError, UsageError, require_known
 from rlenvs.seeding import derive_seed, episode_seed, number_of
 from rlenvs.suites.moves import Move, move_names
 from rlenvs.suites.packages import GlobalRandomState, require_package
 
 _LISTED = re.compile(r"(?im)^(?:available|valid) moves:(.*)")
 _MOVE = re.compile(r"\[[^\[\]]+\]")
+_MUST_PASS = re.compile(r"(?im)^no valid moves")
 _MOST_DEALS = 100
+_MOST_IN_A_ROW = 200
+_USUAL_MAX_STEPS = 100
+_UNSCORED = {  # games in which a reward of 1 is not a win
+    "BanditEnv": "is the regret, so it rises with worse play",
+    "KlondikeEnv": "is a count of cards",
+    "SetEnv": "is a count of sets",
+}
 
 
 class TextArena(Env):
@@ -33,6 +42,7 @@ class TextArena(Env):
         moves: list[str | int] | None = None,
         opponent: ImportString[Callable[[str], str]] | None = None,
         partial_credit: bool = False,
+        max_steps: PositiveInt | None = None,
     ) -> None:
         """`opponent` replies to all that it has been shown. With none, it moves at random."""
         self._package, self._id = require_package("textarena"), id.removesuffix("-raw")
@@ -45,6 +55,12 @@ class TextArena(Env):
         with GlobalRandomState(0).active():
             self._players = self._count_players()
             self._read()
+        if reason := _UNSCORED.get(type(self._game).__name__):
+            raise UsageError(f"The reward of {id} {reason}. It cannot be scored from 0 to 1.")
+        # A game's own limit does not count the invalid move that it allows before each valid one.
+        own_limit = self._game.state.max_turns
+        self._max_steps = max_steps or (2 * own_limit + 2 if own_limit else _USUAL_MAX_STEPS)
+        self.turn_limit = 2 * self._max_steps  # a rejected reply takes a turn, but no step
         self.actions = (Move,) if self._moves else ()
         if self._players == 2 and not (opponent or self._moves):
             raise UsageError(
@@ -52,7 +68,7 @@ class TextArena(Env):
             )
 
     def reset(self, task: Task) -> str:
-        self._random, self.score = GlobalRandomState(task.seed), 0.0
+        self._random, self._steps, self.score = GlobalRandomState(task.seed), 0, 0.0
         self._seat, seed = number_of(task.seed) % self._players, task.seed
         with self._random.active():
             for _ in range(_MOST_DEALS):
@@ -67,10 +83,11 @@ class TextArena(Env):
         return [Option(Move, move=self._legal())] if self.actions else []
 
     def step(self, action: Move | str) -> Step:
+        self._steps += 1
         with self._random.active():
             reply = action if isinstance(action, str) else action.move
             if not (self._play(reply) or self._play_opponent()):
-                return Step(self._news)
+                return Step(self._news, truncated=self._steps == self._max_steps)
             rewards, info = self._game.close()
         self.score = self._score(rewards, info)
         return Step("", done=True, commentary=str(info[self._seat].get("reason", "")))
@@ -84,7 +101,13 @@ class TextArena(Env):
         for players in (1, 2):
             try:
                 self._start(players, 0)
-                return players
+                # Some games for several accept one player too, and then never end a round.
+                if players == 2 or isinstance(self._game.state, self._package.SinglePlayerState):
+                    return players
+            except SyntaxError as error:
+                raise MachineError(
+                    f"TextArena's code for {self._id} needs a newer Python than this: {error}"
+                ) from error
             except (AssertionError, ValueError) as error:
                 refusal = error
         raise UsageError(f"{self._id} takes neither one player nor two: {refusal}")
@@ -101,6 +124,8 @@ class TextArena(Env):
         kinds = self._package.ObservationType
         news, board = [], ""
         for sender, text, kind in messages:
+            if not isinstance(kind, kinds):  # a few games echo a reply with its fields out of order
+                continue
             if kind is kinds.PROMPT and not self._shown[self._mover]:
                 self._prompts[self._mover] = f"{self._prompts[self._mover]}\n{text}".strip()
             elif kind is kinds.GAME_BOARD:
@@ -112,7 +137,8 @@ class TextArena(Env):
         self._news = "\n".join([*news, board]).strip() or "Your move."
         self._shown[self._mover].append(self._news)
         listed = _MOVE.findall("".join(_LISTED.findall(board)))
-        self._moves = self._fixed_moves or list(dict.fromkeys(listed))
+        passing = ["[pass]"] if _MUST_PASS.search(board) else []
+        self._moves = self._fixed_moves or list(dict.fromkeys(listed)) or passing
 
     def _legal(self) -> list[str]:
         if not self._moves:
@@ -126,9 +152,11 @@ class TextArena(Env):
     def _play_opponent(self) -> bool:
         """Go on to the model's next turn. Returns whether the game ended first."""
         self._read()
-        while self._mover != self._seat:
+        for _ in range(_MOST_IN_A_ROW):
+            if self._mover == self._seat:
+                return False
             shown = "\n".join([self._prompts[self._mover], *self._shown[self._mover]])
-            reply = self._opponent(shown) if self._opponent else random.choice(self._legal())
+            reply = self._opponent(shown) if self._opponent else self._random_move()
             if self._play(reply):
                 if self._game.state.game_info[self._mover]["invalid_move"]:
                     raise UsageError(
@@ -137,7 +165,19 @@ class TextArena(Env):
                     )
                 return True
             self._read()
-        return False
+        raise UsageError(
+            f"{self._id} is stuck: the opponent has made {_MOST_IN_A_ROW} moves in a row, "
+            f"the last of them {reply!r:.80}. Choose another env.id or env.opponent."
+        )
+
+    def _random_move(self) -> str:
+        """Some of `env.moves` may be invalid on this turn, so each is tried on a copy."""
+        for move in random.sample(self._legal(), len(self._moves)):
+            trial = deepcopy(self._game)
+            trial.step(move)
+            if not (trial.state.error_count or trial.state.game_info[self._mover]["invalid_move"]):
+                break
+        return move
 
     def _score(self, rewards: dict[int, float], info: dict[int, Any]) -> float:
         own = rewards[self._seat]
