@@ -19,6 +19,7 @@ from rlenvs.suites.packages import require_package
 _MOVES = ("left", "right", "forward", "pickup", "drop", "toggle")  # in Minigrid's order
 _EASIEST = ("GoToObj", "GoToRedBall", "GoToLocal", "PickupLoc")
 # A word is one token, where a digit and the space before it are often two.
+_MOST_SUBGOALS = 200
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six")
 
 
@@ -44,7 +45,7 @@ class BabyAI(Env):
         self._task, self._played, self.score = task, tuple[int, ...](), 0.0
         self._world, self._bot_gave_up = self._generate(), False
         self._bot: tuple[Any, int, Any] | None = None  # with the moves it has seen, and its choice
-        self.turn_limit = self._world.max_steps
+        self.turn_limit = 2 * self._world.max_steps  # a rejected reply takes a turn, but no step
         return _describe(self._world.gen_obs())  # some levels change the world after observing it
 
     def options(self) -> Sequence[Option]:
@@ -94,6 +95,7 @@ class BabyAI(Env):
             try:
                 if self._bot is None:
                     bot = BabyAIBot(self._generate())
+                    bot.stack = _BoundedStack(bot.stack)
                     self._bot = (bot, 0, bot.replan())
                 bot, seen, choice = self._bot
                 for move in self._played[seen:]:
@@ -102,9 +104,18 @@ class BabyAI(Env):
                 self._bot = (bot, len(self._played), choice)
                 if choice.name in self.options()[0].allowed["move"]:
                     return Move(move=choice.name)
-            except (AssertionError, DisappearedBoxError):
+            except (AssertionError, DisappearedBoxError, RecursionError):
                 self._bot_gave_up = True
         return Move(move="left")
+
+
+class _BoundedStack(list[Any]):
+    """The bot's subgoals. Where two locked doors need each other's keys, it would add for ever."""
+
+    def append(self, subgoal: Any) -> None:
+        if len(self) > _MOST_SUBGOALS:
+            raise RecursionError("The bot's plan does not end.")
+        super().append(subgoal)
 
 
 @cache

@@ -62,7 +62,8 @@ class Gym(Env):
         self._render, self._clip = render or (known.render if known else _as_text), clip
         self._moves = self._moves_by_name(moves or (known and known.moves))
         self.actions, self.reply_tokens = ((Move,), 32) if self._moves else ((), 256)
-        self.complete_observation = bool(self._moves)
+        # A text environment states its rules once, and then may only give hints.
+        self.complete_observation = any(not isinstance(each, str) for each in self._moves.values())
         rules = (known.rules if known else "") if instructions is None else instructions
         how = f"Reply with one move: {', '.join(self._moves)}." if self._moves else ""
         self.instructions = f"{rules}\n{how}".strip()
@@ -70,6 +71,9 @@ class Gym(Env):
     def reset(self, task: Task) -> str:
         self._random = GlobalRandomState(task.seed)
         self._return, self._steps, self.score = 0.0, 0, 0.0
+        space: Any = getattr(self._env, "action_space", None)
+        if hasattr(space, "seed"):
+            space.seed(task.seed)  # an environment may sample it, as to make an action slip
         with self._random.active():
             return self._show(*self._unpack(self._env.reset(seed=task.seed), "reset", 2))
 

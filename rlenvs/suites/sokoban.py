@@ -81,10 +81,11 @@ class Sokoban(Env):
 
     @validate_call(config=CHECKED)
     def __init__(self, max_steps: PositiveInt = 10) -> None:
-        self.turn_limit = max_steps
+        self._max_steps = max_steps
+        self.turn_limit = 2 * max_steps  # a rejected reply takes a turn, but no step
 
     def reset(self, task: Task) -> str:
-        self._room, self._steps_left, self.score = _generate(task), self.turn_limit, 0.0
+        self._room, self._steps_left, self.score = _generate(task), self._max_steps, 0.0
         self.cluster = self._room.layout()
         return str(self._room)
 

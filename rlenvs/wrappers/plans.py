@@ -68,7 +68,7 @@ class ParsePlan(ParseReplies):
 
     def reply_by(self, policy: Policy, rng: Random) -> str:
         # With the episode's own random events, a rehearsal would show the policy the future.
-        rehearsal, calls = self.env.fork(chance=rng.getrandbits(32)), []
+        rehearsal, calls = self.env.fork(chance=rng.getrandbits(31)), []
         track(rehearsal)
         for _ in range(self._limit):
             calls.append(policy(rehearsal, rng))

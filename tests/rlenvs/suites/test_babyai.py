@@ -61,6 +61,11 @@ def test_where_the_bot_has_no_plan_it_loses_and_the_run_goes_on():
     assert (episode.score, episode.turns[-1].reply) == (0, "left")
 
 
+def test_the_bot_gives_up_where_its_plan_would_grow_for_ever():
+    episodes = [finish(start(BabyAI, n, "UnlockToUnlock"), "scripted") for n in range(3)]
+    assert any({turn.reply for turn in each.turns} == {"left"} for each in episodes)
+
+
 def shown_after(level):
     runner = start(BabyAI, 0, level, max_steps=None)
     finish(runner, "scripted")
@@ -70,7 +75,7 @@ def shown_after(level):
 @pytest.mark.parametrize(("settings", "steps"), [({}, 12), ({"max_steps": 3}, 3)])
 def test_the_cap_truncates(settings, steps):
     runner = start(BabyAI, 0, "PickupLoc", **settings)
-    episode = say(runner, *["left"] * steps).episode()
+    episode = say(runner, "not a move", *["left"] * steps).episode()
     assert (episode.ending, episode.score) == (Ending.TRUNCATED, 0)
     assert episode.sequel[-1]["content"].startswith("pick up")
 

@@ -111,6 +111,23 @@ def test_an_object_with_text_is_played_and_closed(monkeypatch):
     assert LikeGem.closed == 2
 
 
+def test_a_text_environment_keeps_its_history_even_where_moves_are_listed():
+    assert not Gym(make=LikeGem, moves=["yes", "no"]).complete_observation
+    assert Gym("FrozenLake-v1").complete_observation
+
+
+def test_an_environment_that_samples_its_action_space_follows_the_seed():
+    class Slippery(gymnasium.ActionWrapper):
+        def action(self, action):
+            return self.action_space.sample()
+
+    def make():
+        return Slippery(gymnasium.make("CliffWalking-v1"))
+
+    first, second = (finish(start(Gym, make=make, max_steps=20), "random") for _ in range(2))
+    assert first == second
+
+
 def test_global_random_state_leaks_neither_between_episodes_nor_out_of_them():
     def outside():
         return random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2]

@@ -2,13 +2,16 @@
 
 import json
 import sys
+from random import Random
 
 import numpy as np
 import pytest
 
 from algos.models import tiny
 from algos.models.grammar import Constraint, Grammars
+from rlenvs import Task
 from rlenvs.suites import Gym, Sokoban
+from rlenvs.wrappers import ParsePlan
 from tests.rlenvs.suites.playing import say, start
 from tests.rlenvs.suites.test_gym import LikeGem
 from tests.support.envs import Signs
@@ -114,9 +117,19 @@ class SeededByNumpy(Signs):
         np.random.RandomState(task.seed)
         return super().reset(task)
 
+    def brief(self):
+        return "Plan."
+
     def fork(self, chance=None):
-        np.random.RandomState(chance)
+        assert chance is None or 0 <= chance < 2**31
         return super().fork(chance)
+
+
+def test_a_plan_is_rehearsed_with_such_a_seed_too():
+    dialogue = ParsePlan(SeededByNumpy(), None)
+    dialogue.reset(Task(Signs.levels[0], 0))
+    policy = dialogue.env.policies()["random"]
+    assert all(dialogue.reply_by(policy, Random(seed)).startswith("[") for seed in range(20))
 
 
 def test_a_users_environment_gets_seeds_that_numpy_takes(launch, no_report):

@@ -64,3 +64,6 @@ def test_the_estimate_counts_the_steps_left_and_the_cap_truncates():
     assert [each.env.estimate() for each in (enough, too_few)] == [{"score": 1}, {"score": 0}]
     assert finish(enough, "oracle").ending is Ending.FINISHED
     assert (finish(too_few, "oracle").ending, too_few.env.score) == (Ending.TRUNCATED, 0)
+    assert (
+        finish(say(start(Sokoban, number, max_steps=2), "?"), "oracle").ending is Ending.TRUNCATED
+    )
