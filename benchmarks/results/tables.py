@@ -4,21 +4,21 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from benchmarks.results.record import RECORDS, Record, Results, read
+from benchmarks.results.record import RECORDS, Point, Record, Results, read
 from rlenvs import UsageError
 from scrimmage.report.terminal import interval
 
 _BLOCK = re.compile(
-    r"(<!-- (overview|runs|comparison): ([^>]+) -->\n).*?(?=<!-- end -->)", re.DOTALL
+    r"(<!-- (overview|runs|comparison|timing): ([^>]+) -->\n).*?(?=<!-- end -->)", re.DOTALL
 )
 _BASELINES = ("constant", "scripted")
-_SOLVED = 0.9  # on validation seeds
+_SOLVED, _LEARNED = 0.9, 0.8  # on validation seeds
 
 
 def with_tables(page: str, records: Path = RECORDS) -> str:
     def filled(block: re.Match[str]) -> str:
         results = {name: read(name, records) for name in block[3].split()}
-        kinds = {"overview": _overview, "runs": _runs, "comparison": _comparison}
+        kinds = {"overview": _overview, "runs": _runs, "comparison": _comparison, "timing": _timing}
         return block[1] + kinds[block[2]](results)
 
     return _BLOCK.sub(filled, page)
@@ -80,8 +80,31 @@ def _comparison(results: Results) -> str:
     return f"{_table(header, rows)}\n{_baselines(every)}\n{_provenance(every)}\n"
 
 
+def _timing(results: Results) -> str:
+    """Each result's name ends in its engine."""
+    header = [
+        "`engine=`",
+        f"Minutes to {_LEARNED}, by seed",
+        "Steps to it",
+        "Test score at the end",
+    ]
+    rows = []
+    for name, runs in results.items():
+        firsts = [_first_at(_LEARNED, run) for run in runs]
+        minutes = ", ".join(f"{each.minutes:.1f}" if each else "never" for each in firsts)
+        steps = ", ".join(str(each.step) if each else "never" for each in firsts)
+        scores = ", ".join(f"{run.scores['trained'].mean:.2f}" for run in runs)
+        rows.append([f"`{name.rpartition('_')[2]}`", minutes, steps, scores])
+    every = [run for runs in results.values() for run in runs]
+    return f"{_table(header, rows)}\n{_baselines(every)}\n{_provenance(every)}\n"
+
+
+def _first_at(score: float, run: Record) -> Point | None:
+    return next((point for point in run.curve if point.score >= score), None)
+
+
 def _tokens_to_solve(run: Record) -> str:
-    first = next((point for point in run.curve if point.score >= _SOLVED), None)
+    first = _first_at(_SOLVED, run)
     if first is None:
         return "never"
     return "not counted" if first.tokens is None else f"{first.tokens / 1000:.0f}"

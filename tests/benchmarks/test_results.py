@@ -43,7 +43,9 @@ def write(records, seed, score, constant=0.25, minutes=9.6, curve=(), **earlier)
 def test_the_manual_shows_every_record_and_no_table_was_edited_by_hand():
     texts = [page.read_text(encoding="utf-8") for page in PAGES]
     assert [*map(with_tables, texts)] == texts
-    shown = " ".join(re.findall(r"<!-- (?:runs|comparison): ([\w ]+) -->", "".join(texts))).split()
+    shown = " ".join(
+        re.findall(r"<!-- (?:runs|comparison|timing): ([\w ]+) -->", "".join(texts))
+    ).split()
     assert sorted(shown) == sorted(folder.name for folder in RECORDS.iterdir())
 
 
@@ -83,6 +85,13 @@ def test_a_comparison_counts_the_tokens_until_a_run_first_solves_the_task(tmp_pa
     assert row in with_tables(page, tmp_path).splitlines()
     (panel,) = curves(compared(page, tmp_path)).axes
     assert [line.get_xydata()[3].tolist() for line in panel.lines] == [[12.6, 0.5], [12.6, 0.8]]
+
+
+def test_a_timing_counts_the_minutes_until_a_run_first_reaches_the_score(tmp_path):
+    write(tmp_path, 0, 0.95, curve=[0, 0.79, 0.8, 0.5, 1])
+    write(tmp_path, 1, 0.6, curve=[0, 0.2, 0.4, 0.7, 0.6])
+    page = with_tables("<!-- timing: mine -->\n<!-- end -->", tmp_path)
+    assert "| `mine` | 2.0, never | 20, never | 0.95, 0.60 |" in page.splitlines()
 
 
 def test_runs_that_were_tested_on_other_tasks_share_no_table(tmp_path):

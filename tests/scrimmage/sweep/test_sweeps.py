@@ -168,7 +168,7 @@ def test_under_joblib_a_killed_job_spares_the_other_and_a_signal_saves_it(tmp_pa
 @pytest.mark.slow
 def test_every_ready_sweep_builds_all_its_jobs(jobs_of):
     names = {path.stem for path in Path(sweeps.__file__).parent.glob("sweep/*.yaml")}
-    assert names == {*READY, "benchmark", "rewards"}
+    assert names == {*READY, "benchmark", "engines", "rewards"}
     built = {name: jobs_of(name, "env=sprint") for name in READY}
     assert {name: 3 * len(jobs) for name, jobs in built.items()} == READY
     assert {job.settings.eval.split for job in built["hyperparameters"]} == {"validation"}
@@ -192,6 +192,12 @@ def test_the_benchmark_gives_more_steps_to_an_algorithm_whose_steps_cost_less(jo
     assert steps["sft"] > steps["grpo"]
     typed = jobs_of("benchmark", "algo=sft,rloo", "train.steps=7")
     assert [job.settings.train.steps for job in typed] == [7, 7]
+
+
+def test_the_engines_sweep_changes_nothing_but_the_engine(jobs_of):
+    native, trl = jobs_of("engines")
+    assert [job.choices["engine"] for job in (native, trl)] == ["native", "trl"]
+    assert {**native.config, "engine": None} == {**trl.config, "engine": None}
 
 
 def test_the_rewards_sweep_leaves_out_each_of_this_environments_components(jobs_of):
