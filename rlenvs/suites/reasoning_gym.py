@@ -80,10 +80,8 @@ class ReasoningGym(Env):
         return {"unparseable": float(self._unparseable)}
 
     def _marks(self, reply: str) -> float:
-        source, answer = (
-            f"For {reply!r:.200}, the scorer of {self._source[0]}",
-            self._entry["answer"],
-        )
+        source = f"For {reply!r:.200}, the scorer of {self._source[0]}"
+        answer = self._entry["answer"]
         try:
             return as_number(self._dataset.score_answer(reply, self._entry), source)
         except _PARSE_ERRORS as error:
