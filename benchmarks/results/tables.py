@@ -35,7 +35,7 @@ def _overview(results: Results) -> str:
     header += [f"`{policy}` (seeds that beat it)" for policy in _BASELINES]
     rows = []
     for name, runs in results.items():
-        scores = ", ".join(f"{run.scores['trained'].mean:.2f}" for run in runs)
+        scores = _scores(runs)
         row = [f"`{name}`", " + ".join(runs[0].algos), scores, _shared(runs, "untrained", 2)]
         rows.append(row + [_beaten(runs, policy) for policy in _BASELINES])
     return _table(header, rows)
@@ -71,7 +71,7 @@ def _comparison(results: Results) -> str:
             f"`{' + '.join(runs[0].algos)}`",
             _span(run.curve[-1].step for run in runs),
             _span(run.minutes for run in runs),
-            ", ".join(f"{run.scores['trained'].mean:.2f}" for run in runs),
+            _scores(runs),
             ", ".join(map(_tokens_to_solve, runs)),
         ]
         for runs in results.values()
@@ -93,10 +93,14 @@ def _timing(results: Results) -> str:
         firsts = [_first_at(_LEARNED, run) for run in runs]
         minutes = ", ".join(f"{each.minutes:.1f}" if each else "never" for each in firsts)
         steps = ", ".join(str(each.step) if each else "never" for each in firsts)
-        scores = ", ".join(f"{run.scores['trained'].mean:.2f}" for run in runs)
+        scores = _scores(runs)
         rows.append([f"`{name.rpartition('_')[2]}`", minutes, steps, scores])
     every = [run for runs in results.values() for run in runs]
     return f"{_table(header, rows)}\n{_baselines(every)}\n{_provenance(every)}\n"
+
+
+def _scores(runs: Sequence[Record]) -> str:
+    return ", ".join(f"{run.scores['trained'].mean:.2f}" for run in runs)
 
 
 def _first_at(score: float, run: Record) -> Point | None:

@@ -13,7 +13,7 @@ from pydantic import PositiveInt, validate_call
 from rlenvs.core.actions import Option
 from rlenvs.core.env import Env, Policy, Step, Task
 from rlenvs.core.errors import CHECKED
-from rlenvs.suites.moves import Move
+from rlenvs.suites.moves import Move, turn_limit_for
 from rlenvs.suites.packages import require_package
 
 _MOVES = ("left", "right", "forward", "pickup", "drop", "toggle")  # in Minigrid's order
@@ -45,7 +45,7 @@ class BabyAI(Env):
         self._task, self._played, self.score = task, tuple[int, ...](), 0.0
         self._world, self._bot_gave_up = self._generate(), False
         self._bot: tuple[Any, int, Any] | None = None  # with the moves it has seen, and its choice
-        self.turn_limit = 2 * self._world.max_steps  # a rejected reply takes a turn, but no step
+        self.turn_limit = turn_limit_for(self._world.max_steps)
         return _describe(self._world.gen_obs())  # some levels change the world after observing it
 
     def options(self) -> Sequence[Option]:

@@ -9,11 +9,10 @@ from pydantic import ImportString, PositiveInt, validate_call
 from rlenvs.core.actions import Option
 from rlenvs.core.env import Components, Env, Step, Task
 from rlenvs.core.errors import CHECKED, UsageError, as_number
-from rlenvs.suites.moves import Move, move_names
+from rlenvs.suites.moves import USUAL_MAX_STEPS, Move, move_names, turn_limit_for
 from rlenvs.suites.packages import GlobalRandomState, require_package
 from rlenvs.suites.toy_text import DESCRIPTIONS
 
-_USUAL_MAX_STEPS = 100
 _MOST_NUMBERS = 128  # in an array that is written out
 
 
@@ -55,8 +54,8 @@ class Gym(Env):
         known = DESCRIPTIONS.get(f"{kind.__module__}.{kind.__name__}")
 
         registered = getattr(getattr(self._env, "spec", None), "max_episode_steps", None)
-        self._max_steps = max_steps or registered or _USUAL_MAX_STEPS
-        self.turn_limit = 2 * self._max_steps  # a rejected reply takes a turn, but no step
+        self._max_steps = max_steps or registered or USUAL_MAX_STEPS
+        self.turn_limit = turn_limit_for(self._max_steps)
         usual = known.returns(self._max_steps) if known else (0.0, 1.0)
         self._low, self._high = returns or usual
         self._render, self._clip = render or (known.render if known else _as_text), clip

@@ -11,6 +11,8 @@ from rlenvs.wrappers.lines import ParseLines
 from rlenvs.wrappers.parsing import Fault, Rejection
 from rlenvs.wrappers.replies import ParseReplies
 
+USUAL_MAX_STEPS = 100  # where a task has no limit of its own
+
 
 class Move(Action):
     move: str
@@ -56,3 +58,8 @@ class ParseMove(ParseLines):
 
     def _legal(self) -> list[str]:
         return [str(each) for option in self.env.options() for each in option.allowed["move"]]
+
+
+def turn_limit_for(max_steps: int) -> int:
+    """A rejected reply takes a turn, but no step."""
+    return 2 * max_steps

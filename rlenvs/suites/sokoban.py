@@ -15,7 +15,7 @@ from pydantic import PositiveInt, validate_call
 from rlenvs.core.actions import Option
 from rlenvs.core.env import Components, Env, Policy, Step, Task
 from rlenvs.core.errors import CHECKED
-from rlenvs.suites.moves import Move
+from rlenvs.suites.moves import Move, turn_limit_for
 from rlenvs.suites.splits import split_by_content
 
 _Cell = tuple[int, int]  # row and column, within the outer walls
@@ -82,7 +82,7 @@ class Sokoban(Env):
     @validate_call(config=CHECKED)
     def __init__(self, max_steps: PositiveInt = 10) -> None:
         self._max_steps = max_steps
-        self.turn_limit = 2 * max_steps  # a rejected reply takes a turn, but no step
+        self.turn_limit = turn_limit_for(max_steps)
 
     def reset(self, task: Task) -> str:
         self._room, self._steps_left, self.score = _generate(task), self._max_steps, 0.0

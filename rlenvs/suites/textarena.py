@@ -12,7 +12,7 @@ from rlenvs.core.actions import Option
 from rlenvs.core.env import Env, Step, Task
 from rlenvs.core.errors import CHECKED, MachineError, UsageError, require_known
 from rlenvs.seeding import derive_seed, episode_seed, number_of
-from rlenvs.suites.moves import Move, move_names
+from rlenvs.suites.moves import USUAL_MAX_STEPS, Move, move_names, turn_limit_for
 from rlenvs.suites.packages import GlobalRandomState, require_package
 
 _LISTED = re.compile(r"(?im)^(?:available|valid) moves:(.*)")
@@ -20,7 +20,6 @@ _MOVE = re.compile(r"\[[^\[\]]+\]")
 _MUST_PASS = re.compile(r"(?im)^no valid moves")
 _MOST_DEALS = 100
 _MOST_IN_A_ROW = 200
-_USUAL_MAX_STEPS = 100
 _UNSCORED = {  # games in which a reward of 1 is not a win
     "BanditEnv": "is the regret, so it rises with worse play",
     "KlondikeEnv": "is a count of cards",
@@ -59,8 +58,8 @@ class TextArena(Env):
             raise UsageError(f"The reward of {id} {reason}. It cannot be scored from 0 to 1.")
         # A game's own limit does not count the invalid move that it allows before each valid one.
         own_limit = self._game.state.max_turns
-        self._max_steps = max_steps or (2 * own_limit + 2 if own_limit else _USUAL_MAX_STEPS)
-        self.turn_limit = 2 * self._max_steps  # a rejected reply takes a turn, but no step
+        self._max_steps = max_steps or (2 * own_limit + 2 if own_limit else USUAL_MAX_STEPS)
+        self.turn_limit = turn_limit_for(self._max_steps)
         self.actions = (Move,) if self._moves else ()
         if self._players == 2 and not (opponent or self._moves):
             raise UsageError(
