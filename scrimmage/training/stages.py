@@ -15,6 +15,7 @@ from algos.sampling import RemoteSampler
 from algos.sampling.data_parallel import on_all_ranks, sampling_round
 from algos.trainers.base import Trainer
 from rlenvs import UsageError
+from scrimmage.analysis.scores import independent_scores
 from scrimmage.config.instantiate import naming_errors
 from scrimmage.config.job import Job, Stage
 from scrimmage.runtime.console import progress_bar, say
@@ -149,7 +150,7 @@ class ModelStages:
         def validate(agent: ModelAgent) -> float:
             episodes = Evaluation(self._job, "trained", agent, step, partial).validation()
             self._folder.add_episodes(episodes)
-            return fmean(episode.score for episode in episodes)
+            return fmean(independent_scores(episodes))
 
         return self.with_agent(validate)
 
