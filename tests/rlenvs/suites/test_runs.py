@@ -9,7 +9,8 @@ import pytest
 
 from algos.models import tiny
 from algos.models.grammar import Constraint, Grammars
-from rlenvs import Task
+from rlenvs import Step, Task
+from rlenvs.seeding import episode_seed
 from rlenvs.suites import Gym, Sokoban
 from rlenvs.wrappers import ParsePlan
 from tests.rlenvs.suites.playing import say, start
@@ -139,3 +140,23 @@ def test_a_users_environment_gets_seeds_that_numpy_takes(launch, no_report):
     assert finished.code == 0, finished.err
     refused = launch(*LEAST, *own, "rollout=branch", "train.wide_seeds=true")
     assert "train.wide_seeds was False, is True" in " ".join(refused.err.split())
+
+
+class OneRareScenario(Signs):
+    """Only the first validation seed scores, and all the others draw one other scenario."""
+
+    def reset(self, task):
+        self.cluster = "rare" if task.seed == episode_seed("validation", 0) else "common"
+        return super().reset(task)
+
+    def step(self, action):
+        self.score = float(self.cluster == "rare")
+        return Step("", {"point": 0.0}, done=True)
+
+
+def test_a_validation_check_counts_a_repeated_scenario_once(launch, no_report, tmp_path):
+    own = ("env=sokoban", "~env.max_steps", f"env._target_={__name__}.OneRareScenario")
+    own += ("wrappers.parse._target_=rlenvs.wrappers.ParseReplies", "rollout=episode")
+    finished = launch(*LEAST, *own, "eval.every=1", "eval.validation_episodes=4")
+    assert finished.code == 0, finished.err
+    assert read_lines(tmp_path / "run" / "metrics.jsonl")[-1]["validation_score"] == 0.5
