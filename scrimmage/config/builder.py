@@ -93,7 +93,8 @@ def check_early(config: DictConfig, launch: Launch) -> None:
 def build_job(config: DictConfig, launch: Launch, stored: StoredRun | None = None) -> Job:
     """With `stored`, the job is that run's, and `config` supplies only what the user gave."""
     _fit_preset(config, launch)
-    typed, launch = set(map(key_of, launch.overrides)), stored.launch if stored else launch
+    given, launch = launch, stored.launch if stored else launch
+    typed = set(map(key_of, given.overrides))
 
     def resolve() -> dict[str, Any]:
         composed: dict[str, Any] = plain(config)
@@ -103,7 +104,7 @@ def build_job(config: DictConfig, launch: Launch, stored: StoredRun | None = Non
     uses_model = config.mode in _MODEL_MODES and config.policy == "model"
     settled = uses_model and as_trained(config, launch)
     if config.mode in _TRAINING_MODES:
-        protect_trained_policy(config, launch)
+        protect_trained_policy(config, launch, given)
     expand_mixture(config, launch, uses_model=uses_model)
     # The level, the decoding and the digest depend on the environment.
     chose_level = config.level is not None

@@ -1,5 +1,7 @@
 """RL's defaults are for a model that starts from nothing. They would undo one that is good."""
 
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 from hydra import compose
@@ -14,10 +16,14 @@ _LEARNING_RATE_FACTOR = 0.1
 _KL_WEIGHT = 0.04  # GRPO's paper's
 _CRITIC_WARMUP_RATIO = 0.1
 _IMITATION = ("sft", "dagger", "distil")
+_PRESETS = ("experiment", "sweep")
 
 
-def protect_trained_policy(config: DictConfig, launch: Launch) -> None:
-    """After a warm-up, an imitation stage or an adapter, change the defaults that nobody chose."""
+def protect_trained_policy(config: DictConfig, launch: Launch, given: Launch) -> None:
+    """After a warm-up, an imitation stage or an adapter, change the defaults that nobody chose.
+
+    `config` was composed from `given`, and `launch` differs from that only in a resumed run.
+    """
     stages = OmegaConf.select(config, "curriculum.stages") or ()
     imitates = any(isinstance(x, DictConfig) and x.get("algo") in _IMITATION for x in stages)
     is_rl = config.algo.get("_target_") == "algos.trainers.PolicyGradient"
@@ -36,11 +42,25 @@ def protect_trained_policy(config: DictConfig, launch: Launch) -> None:
     }
     if not typed & {"exploration", "algo.loss.uniform_kl_weight"}:
         wanted["exploration.uniform_kl_weight"] = 0.0
-    changed = []
+    changed, chosen = [], typed | _set_by_presets(given, wanted)
     for key, value in wanted.items():
         now = OmegaConf.select(config, key)
-        if key not in typed and now not in (None, value) and now == OmegaConf.select(usual, key):
+        if key not in chosen and now not in (None, value) and now == OmegaConf.select(usual, key):
             OmegaConf.update(config, key, value)
             changed.append(f"{key}={value:g}")
     if changed:
         say(f"Since RL starts from a trained policy: {', '.join(changed)}")
+
+
+def _set_by_presets(launch: Launch, keys: Iterable[str]) -> set[str]:
+    """A preset may repeat the algorithm's default, so it is compared under other defaults."""
+    others = ["algo=sft", "exploration=none"]
+    if not (presets := [each for each in launch.overrides if key_of(each) in _PRESETS]):
+        return set()
+    own = OmegaConf.to_container(compose("config", [*presets, *others]))
+    bare = OmegaConf.to_container(compose("config", others))
+
+    def written(config: Any, key: str) -> Any:
+        return reduce(lambda node, name: node and node.get(name), key.split("."), config)
+
+    return {key for key in keys if written(own, key) != written(bare, key)}

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.jobs import job_for
+from tests.support.runs import LEAST
 
 
 def last_algorithm(*overrides):
@@ -31,3 +32,16 @@ def test_only_what_nobody_chose_is_changed(overrides, expected):
 def test_a_critic_is_trained_before_it_steers():
     ppo = last_algorithm("warmup=sft", "algo=ppo", "algo.schedule=constant")
     assert [ppo.learning_rate_at(step, 20) for step in (1, 2, 3, 20)] == [0, 0, 1e-5, 1e-5]
+
+
+@pytest.mark.parametrize("choice", ["experiment=gentle", "+sweep=gentle"])
+def test_a_preset_that_repeats_a_default_has_still_chosen_it(launch, no_report, mine, choice):
+    file = mine / "conf" / f"{choice.strip('+').replace('=', '/')}.yaml"
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(
+        "# @package _global_\n"
+        "algo: {learning_rate: 3e-4}\n"
+        "exploration: {uniform_kl_weight: 0.1}\n"
+    )
+    finished = launch(choice, *LEAST, "warmup=sft", "warmup.steps=1")
+    assert "from a trained policy: algo.loss.kl_weight=0.04\n" in finished.out
