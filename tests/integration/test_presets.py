@@ -191,10 +191,11 @@ def test_the_security_preset_goes_on_from_an_adapter(launch, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_cpu_dapo_preset_begins_where_imitation_ended(launch, no_report, tmp_path):
+@pytest.mark.parametrize(("env", "algo"), [("security", "dapo"), ("code_review", "ppo")])
+def test_a_cpu_rl_preset_begins_where_imitation_ended(launch, no_report, tmp_path, env, algo):
     small = (*LEAST, "max_reply_tokens=40")
-    launch("experiment=cpu_security", *small, folder="first")
-    launch("experiment=cpu_security_dapo", *small, f"model.adapter={tmp_path / 'first/adapter'}")
+    launch(f"experiment=cpu_{env}", *small, folder="first")
+    launch(f"experiment=cpu_{env}_{algo}", *small, f"model.adapter={tmp_path / 'first/adapter'}")
     first, second = (read_lines(tmp_path / name / "episodes.jsonl") for name in ("first", "run"))
     ended = [each["turns"] for each in first if each["policy"] == "trained"]
     assert ended == [each["turns"] for each in second if each["policy"] == "initial"] != []

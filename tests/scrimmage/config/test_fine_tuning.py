@@ -39,9 +39,7 @@ def test_a_preset_that_repeats_a_default_has_still_chosen_it(launch, no_report, 
     file = mine / "conf" / f"{choice.strip('+').replace('=', '/')}.yaml"
     file.parent.mkdir(exist_ok=True)
     file.write_text(
-        "# @package _global_\n"
-        "algo: {learning_rate: 3e-4}\n"
-        "exploration: {uniform_kl_weight: 0.1}\n"
+        "# @package _global_\nalgo: {learning_rate: 3e-4}\nexploration: {uniform_kl_weight: 0.1}\n"
     )
     finished = launch(choice, *LEAST, "warmup=sft", "warmup.steps=1")
     assert "from a trained policy: algo.loss.kl_weight=0.04\n" in finished.out
