@@ -1,7 +1,5 @@
 """RL's defaults are for a model that starts from nothing. They would undo one that is good."""
 
-from collections.abc import Iterable
-from functools import reduce
 from typing import Any
 
 from hydra import compose
@@ -10,13 +8,14 @@ from omegaconf import DictConfig, OmegaConf
 from scrimmage.config.user_dir import BUILT_IN
 from scrimmage.runtime.console import say
 from scrimmage.store.records import Launch, key_of
-from scrimmage.store.settings import preferred_name
+from scrimmage.store.settings import flatten, preferred_name
 
 _LEARNING_RATE_FACTOR = 0.1
 _KL_WEIGHT = 0.04  # GRPO's paper's
 _CRITIC_WARMUP_RATIO = 0.1
 _IMITATION = ("sft", "dagger", "distil")
 _PRESETS = ("experiment", "sweep")
+_OTHER_DEFAULTS = ("algo=sft", "exploration=none")
 
 
 def protect_trained_policy(config: DictConfig, launch: Launch, given: Launch) -> None:
@@ -42,7 +41,7 @@ def protect_trained_policy(config: DictConfig, launch: Launch, given: Launch) ->
     }
     if not typed & {"exploration", "algo.loss.uniform_kl_weight"}:
         wanted["exploration.uniform_kl_weight"] = 0.0
-    changed, chosen = [], typed | _set_by_presets(given, wanted)
+    changed, chosen = [], typed | _set_by_presets(given)
     for key, value in wanted.items():
         now = OmegaConf.select(config, key)
         if key not in chosen and now not in (None, value) and now == OmegaConf.select(usual, key):
@@ -52,15 +51,14 @@ def protect_trained_policy(config: DictConfig, launch: Launch, given: Launch) ->
         say(f"Since RL starts from a trained policy: {', '.join(changed)}")
 
 
-def _set_by_presets(launch: Launch, keys: Iterable[str]) -> set[str]:
+def _set_by_presets(launch: Launch) -> set[str]:
     """A preset may repeat the algorithm's default, so it is compared under other defaults."""
-    others = ["algo=sft", "exploration=none"]
     if not (presets := [each for each in launch.overrides if key_of(each) in _PRESETS]):
         return set()
-    own = OmegaConf.to_container(compose("config", [*presets, *others]))
-    bare = OmegaConf.to_container(compose("config", others))
 
-    def written(config: Any, key: str) -> Any:
-        return reduce(lambda node, name: node and node.get(name), key.split("."), config)
+    def written(*options: str) -> dict[str, Any]:
+        config: Any = OmegaConf.to_container(compose("config", [*options, *_OTHER_DEFAULTS]))
+        return dict(flatten(config))
 
-    return {key for key in keys if written(own, key) != written(bare, key)}
+    bare = written()
+    return {key for key, value in written(*presets).items() if value != bare.get(key)}
