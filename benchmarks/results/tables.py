@@ -49,7 +49,8 @@ def _beaten(runs: Sequence[Record], policy: str) -> str:
 
 
 def _runs(results: Results) -> str:
-    (runs,) = results.values()
+    """A second result is imitation alone for as long, which is shown beside the first by seed."""
+    runs, *imitations = results.values()
     first = runs[0]
     # The model before the last stage, if it was trained at all, shows what that stage added.
     rivals = [*filter(_is_earlier_model, first.gains), *_BASELINES]
@@ -60,7 +61,15 @@ def _runs(results: Results) -> str:
         + [interval(run.gains[policy], "+") for policy in rivals]
         for run in runs
     ]
-    return f"{_table(header, rows)}\n{_baselines(runs)}\n{_provenance(runs)}\n"
+    provenance = _provenance(runs)
+    for alone in imitations:
+        header.append("SFT alone")
+        scores = {run.seed: interval(run.scores["trained"]) for run in alone}
+        for row, run in zip(rows, runs, strict=True):
+            row.append(scores.get(run.seed, "not run"))
+        provenance += f" SFT alone: {_provenance(alone)}"
+    every = [run for own in results.values() for run in own]
+    return f"{_table(header, rows)}\n{_baselines(every)}\n{provenance}\n"
 
 
 def _comparison(results: Results) -> str:

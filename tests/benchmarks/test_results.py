@@ -19,9 +19,9 @@ def estimate(mean, margin=0.1):
     return {"mean": mean, "ci95": (mean - margin, mean + margin), "n": 48}
 
 
-def write(records, seed, score, constant=0.25, minutes=9.6, curve=(), **earlier):
+def write(records, seed, score, constant=0.25, minutes=9.6, curve=(), name="mine", **earlier):
     baselines = {"untrained": -0.001, "constant": constant, "scripted": 0.5, **earlier}
-    baselines = {name: mean for name, mean in baselines.items() if mean is not None}
+    baselines = {policy: mean for policy, mean in baselines.items() if mean is not None}
     record = Record(
         commit="abc1234",
         machine="one core",
@@ -29,15 +29,15 @@ def write(records, seed, score, constant=0.25, minutes=9.6, curve=(), **earlier)
         seed=seed,
         algos=["sft", "grpo"],
         minutes=minutes,
-        scores={name: estimate(mean) for name, mean in {"trained": score, **baselines}.items()},
-        gains={name: estimate(score - mean) for name, mean in baselines.items()},
+        scores={policy: estimate(mean) for policy, mean in {"trained": score, **baselines}.items()},
+        gains={policy: estimate(score - mean) for policy, mean in baselines.items()},
         curve=[
             Point(step=10 * at, tokens=4200 * at, minutes=at, score=each)
             for at, each in enumerate(curve)
         ],
     )
-    (records / "mine").mkdir(exist_ok=True)
-    (records / "mine" / f"seed{seed}.json").write_text(record.as_json())
+    (records / name).mkdir(exist_ok=True)
+    (records / name / f"seed{seed}.json").write_text(record.as_json())
 
 
 def test_the_manual_shows_every_record_and_no_table_was_edited_by_hand():
@@ -75,6 +75,21 @@ def test_each_seed_is_compared_with_the_model_that_it_began_from(tmp_path, start
     lines = with_tables("<!-- runs: mine -->\n<!-- end -->", tmp_path).splitlines()
     column = [line.split(" | ")[2] for line in lines if " | " in line]
     assert column == [f"Minus `{start}`", "+0.300 [+0.200, +0.400]", "+0.150 [+0.050, +0.250]"]
+
+
+def test_imitation_alone_stands_beside_the_same_seed_on_the_same_tasks(tmp_path):
+    write(tmp_path, 1, 0.7)
+    write(tmp_path, 2, 0.7)
+    write(tmp_path, 2, 0.8, minutes=21, name="longer")
+    page = "<!-- runs: mine longer -->\n<!-- end -->"
+    lines = with_tables(page, tmp_path).splitlines()
+    column = [line.split(" | ")[-1] for line in lines if " | " in line]
+    assert column == ["SFT alone |", "not run |", "0.800 [0.700, 0.900] |"]
+    assert lines[-2].endswith("10 minutes. SFT alone: Seed 2: abc1234, one core, 21 minutes.")
+
+    write(tmp_path, 2, 0.8, constant=0.3, name="longer")
+    with pytest.raises(UsageError, match="disagree on the score of constant"):
+        with_tables(page, tmp_path)
 
 
 def test_a_comparison_counts_the_tokens_until_a_run_first_solves_the_task(tmp_path):
