@@ -191,7 +191,10 @@ def test_the_security_preset_goes_on_from_an_adapter(launch, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("env", "algo"), [("security", "dapo"), ("code_review", "ppo")])
+@pytest.mark.parametrize(
+    ("env", "algo"),
+    [("security", "dapo"), ("code_review", "ppo"), ("sprint", "grpo"), ("boardroom", "reinforce")],
+)
 def test_a_cpu_rl_preset_begins_where_imitation_ended(launch, no_report, tmp_path, env, algo):
     small = (*LEAST, "max_reply_tokens=40")
     launch(f"experiment=cpu_{env}", *small, folder="first")
