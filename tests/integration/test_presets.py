@@ -199,9 +199,16 @@ def test_a_cpu_rl_preset_begins_where_imitation_ended(launch, no_report, tmp_pat
     small = (*LEAST, "max_reply_tokens=40")
     launch(f"experiment=cpu_{env}", *small, folder="first")
     launch(f"experiment=cpu_{env}_{algo}", *small, f"model.adapter={tmp_path / 'first/adapter'}")
-    first, second = (read_lines(tmp_path / name / "episodes.jsonl") for name in ("first", "run"))
-    ended = [each["turns"] for each in first if each["policy"] == "trained"]
-    assert ended == [each["turns"] for each in second if each["policy"] == "initial"] != []
+
+    def played(folder, policy):  # without the rewards, which the second preset may shape
+        return [
+            (each["system_prompt"], turn["observation"], turn["reply"])
+            for each in read_lines(tmp_path / folder / "episodes.jsonl")
+            if each["policy"] == policy
+            for turn in each["turns"]
+        ]
+
+    assert played("first", "trained") == played("run", "initial") != []
 
 
 @pytest.mark.slow
