@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class Needs(NamedTuple):
     rollouts: bool = False  # on-policy data, from the sampler
     groups: bool = False  # of more than one episode
+    forks: bool = False  # whatever the rollout
     critic: bool = False
     teacher: bool = False  # another model's log-probabilities
     reference: bool = False  # the log-probabilities of the policy as the stage began

@@ -45,7 +45,7 @@ class PolicyIteration(Scheduled):
 
     @property
     def needs(self) -> Needs:
-        return Needs(rollouts=True)
+        return Needs(rollouts=True, forks=True)
 
     def check(self, setup: TrainingSetup) -> None:
         self._on_the_learner(setup).check(replace(setup, rollout=_branches(setup)))

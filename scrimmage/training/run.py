@@ -21,6 +21,7 @@ from scrimmage.store.rollouts import RolloutLog
 from scrimmage.store.run_folder import EVALUATING, TRACEBACK, RunFolder
 from scrimmage.training.api_agent import evaluate_api
 from scrimmage.training.evaluation import Evaluation
+from scrimmage.training.forks import broken_forks
 from scrimmage.training.monitor import Monitor
 from scrimmage.training.sources import changed_sources, record_sources, unfinished_sources
 from scrimmage.training.trackers import Trackers
@@ -58,7 +59,11 @@ def run(job: Job, path: Path) -> Summary | None:
         if stages and job.extends:
             stages.require_checkpoint(earlier.steps if earlier else 0)
         summary = _opening_summary(job, stages.records if stages else [])
-        for warning in (*changed_sources(job, folder), *unfinished_sources(job)):
+        for warning in (
+            *changed_sources(job, folder),
+            *unfinished_sources(job),
+            *broken_forks(job),
+        ):
             summary.warnings.append(warning)
             warn(warning)
         summary.steps = earlier.steps if earlier else 0  # of the weights in the folder

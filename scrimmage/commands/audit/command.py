@@ -233,7 +233,8 @@ def _bounded(
     if all(each.ending is Ending.TURN_LIMIT for episodes in everyone.values() for each in episodes):
         if only_random_text:
             return Check(None, "Random text never ended an episode. Add a scripted policy.")
-        return Check(False, "No episode ended before the turn limit. Return Step(done=True).")
+        remedy = "Raise turn_limit, or return Step(done=True)."
+        return Check(False, f"No episode ended before the turn limit. {remedy}")
     longest = max(len(episode.turns) for episodes in everyone.values() for episode in episodes)
     return Check(True, f"Every episode ended; the longest took {longest} turns.")
 

@@ -5,11 +5,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
-from hashlib import sha256
-from random import Random
 from typing import Any, NamedTuple
 
-from algos.rollouts.runner import BaselineAgent, EnvFactory, EpisodeRunner, Reply, run_episodes
+from algos.rollouts.replay import fingerprint, fork_fault
+from algos.rollouts.runner import BaselineAgent, EnvFactory, EpisodeRunner, run_episodes
 from rlenvs import Env, Task
 from rlenvs.seeding import Split, episode_seed
 from scrimmage.config.instantiate import env_factory_from
@@ -39,19 +38,12 @@ def _run_policy(
     return runners
 
 
-def _fingerprint(runner: EpisodeRunner) -> str:
-    turns = [
-        (turn.observation, turn.reply, sorted(turn.components.items())) for turn in runner.turns
-    ]
-    return sha256(ascii([runner.dialogue.messages()[0], turns]).encode()).hexdigest()
-
-
 def _fingerprints(env_factory: EnvFactory, level: str, order: int = 1) -> list[str]:
     """Running in reverse order exposes episodes that share a generator or other state."""
     tasks = tasks_of(level, "validation", _REPLAYED)[::order]
     policies = env_factory.start(tasks[0]).env.policies()
     return [
-        _fingerprint(runner)
+        fingerprint(runner)
         for name in policies
         for runner in _run_policy(env_factory, tasks, name)[::order]
     ]
@@ -82,27 +74,11 @@ def same_seed(env_factory: EnvFactory, level: str, config: dict[str, Any]) -> Ch
 
 
 def forks(env_factory: EnvFactory, level: str) -> Check:
-    originals = _run_policy(env_factory, tasks_of(level, "validation", _REPLAYED), "random")
-    if type(originals[0].env).fork is Env.fork:
+    tasks = tasks_of(level, "validation", _REPLAYED)
+    if type(env_factory.start(tasks[0]).env).fork is Env.fork:
         return Check(None, "The environment does not fork.")
-    for original in originals:
-        replies = [Reply(turn.reply) for turn in original.turns]
-        cut = Random(original.task.seed).randrange(len(replies))
-        runner = _replayed(env_factory.start(original.task), replies[:cut])
-        twin, others = runner.fork(), [runner.fork(), runner.fork(chance=1)]
-        run_episodes(others, BaselineAgent("random"), [1, 2])
-        if _fingerprint(_replayed(runner, replies[cut:])) != _fingerprint(original):
-            return Check(False, "Stepping a fork changed the original. Copy all mutable state.")
-        if _fingerprint(_replayed(twin, replies[cut:])) != _fingerprint(original):
-            return Check(False, "A fork did not replay the same random events, or shares state.")
-    return Check(True, "Forks were independent and replayed the same random events.")
-
-
-def _replayed(runner: EpisodeRunner, replies: Sequence[Reply]) -> EpisodeRunner:
-    for reply in replies:
-        if runner.ending is None:
-            runner.step(reply)
-    return runner
+    fault = fork_fault(env_factory, tasks)
+    return Check(not fault, fault or "Forks were independent and replayed the same random events.")
 
 
 def only_random_text(env: Env) -> bool:
@@ -133,8 +109,8 @@ def _check_disjoint(
     clusters = [{runner.env.cluster for runner in runners} for runners in (training, held_out)]
     if shared := (clusters[0] & clusters[1]) - {None}:
         return Check(False, f"Training and {split} share the cluster {min(map(str, shared))}.")
-    seen = set(map(_fingerprint, training))
-    repeats = sum(_fingerprint(runner) in seen for runner in held_out)
+    seen = set(map(fingerprint, training))
+    repeats = sum(fingerprint(runner) in seen for runner in held_out)
     detail = f"{repeats} of {_COMPARED} {split} episodes were among {_COMPARED} training ones."
     if len(seen) == 1 and repeats == _COMPARED:
         if only_random_text(training[0].env):

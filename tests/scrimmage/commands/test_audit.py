@@ -8,6 +8,7 @@ import pytest
 
 from rlenvs import Action, Env, Option, Step
 from scrimmage.commands.audit import rules
+from tests.support.runs import LEAST, summary_of
 
 DOORS = ("ash", "birch", "cedar", "elm")
 
@@ -272,6 +273,24 @@ def test_a_broken_rule_is_named(audit, name, check):
     done, result = audit(name)
     assert (done.code, result["passed"]) == (1, False)
     assert check in failures(result)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "warns"),
+    [
+        ("ShallowFork", "rollout=branch", True),
+        ("ShallowFork", "algo=policy_iteration", True),
+        ("ShallowFork", "rollout=episode", False),
+        ("Plain", "rollout=branch", False),
+    ],
+)
+def test_training_on_broken_forks_is_warned_of(launch, no_report, tmp_path, name, setting, warns):
+    (tmp_path / "conf/env").mkdir(parents=True)
+    (tmp_path / "conf/env/doors.yaml").write_text(f"_target_: {__name__}.{name}")
+    assert launch(*LEAST, "env=doors", setting, f"--config-dir={tmp_path / 'conf'}").code == 0
+    warnings = summary_of(tmp_path / "run")["warnings"]
+    assert any("ShallowFork.fork failed a check" in each for each in warnings) is warns
+    assert not any("Plain.fork" in each for each in warnings)
 
 
 @pytest.mark.usefixtures("one_process")

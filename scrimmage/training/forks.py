@@ -1,0 +1,36 @@
+"""Finding a broken `fork` before training, where it would only give wrong rewards."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from algos.rollouts import Branches
+from algos.rollouts.replay import fork_fault
+from rlenvs import Task
+from rlenvs.core.errors import EpisodeLostError
+from rlenvs.seeding import episode_seed
+from scrimmage.config.job import Job
+
+_EPISODES = 6
+
+
+def broken_forks(job: Job) -> Iterator[str]:
+    """A warning and no refusal, since an environment that never repeats itself also fails."""
+    levels = dict.fromkeys(
+        level
+        for stage in job.stages
+        for needs, setup in [(stage.algorithm.needs, stage.setup)]
+        if needs.forks or (needs.rollouts and isinstance(setup.rollout, Branches))
+        for level in setup.task_sampler.curriculum.levels
+    )
+    for level in levels:
+        env = job.env_factory.part(level).new_dialogue().env
+        if type(env).__module__.startswith("rlenvs."):  # tested, and a replay may cost requests
+            continue
+        tasks = [Task(level, episode_seed("train", number)) for number in range(_EPISODES)]
+        with suppress(EpisodeLostError):
+            if fault := fork_fault(job.env_factory, tasks):
+                yield (
+                    f"{type(env).__name__}.fork failed a check on level {level}, so the rewards of "
+                    f"branches may be wrong. {fault} mode=audit checks it again."
+                )
+                return
