@@ -34,6 +34,7 @@ from scrimmage.store.records import (
 )
 
 SCORE_RANGE = (-0.25, 1.25)  # of a mean. An estimated score can fall slightly outside 0 to 1
+_FEWEST_LEGAL = 0.5  # of the replies
 _LOST_EPISODES_NOTE = (
     "They were discarded, and a held-out task that one policy lost is left out for all. Long "
     "episodes are more likely to be lost, which can bias the scores."
@@ -110,7 +111,9 @@ def _verdict(
     starting_model: str | None,
     episode_count: int,
 ) -> str:
-    sentences = [f"The {subject} policy scores {score.mean:.3f}."]
+    # A model that was only evaluated may well have been trained elsewhere.
+    who = "model" if subject == "untrained" else f"{subject} policy"
+    sentences = [f"The {who} scores {score.mean:.3f}."]
     if against and score.n < FEWEST_PAIRS:
         return f"{sentences[0]} {_too_few(episode_count, score.n)}"
     if starting_model:
@@ -216,6 +219,13 @@ def _evaluation_warnings(
         ),
         f"{too_long} held-out episodes filled the model's context, and were scored as they stood. "
         "Lower wrappers.history.turns.": too_long > 0,
+        f"Only {scores[subject].format_rate:.0%} of the held-out replies were legal, so the score "
+        "shows little but their format. Use decoding=constrained, or teach the format with "
+        "warmup=sft.": is_model(subject) and scores[subject].format_rate < _FEWEST_LEGAL,
+        "Every held-out episode of every policy was ended by the turn limit. If they should last "
+        "longer, raise turn_limit or wrappers.limit.turns.": (
+            "scripted" in scores and all(each.ending == Ending.TURN_LIMIT for each in final)
+        ),
         f"The policy collapsed: on held-out tasks it no longer calls {', '.join(dropped)}, and it "
         f"scores less than the {began} model, which did. {KEEP_EXPLORING}": (
             bool(dropped) and scores[subject].mean < scores[began or subject].mean

@@ -66,8 +66,9 @@ def explain(error: BaseException) -> str:
         )
     if isinstance(error, HydraException) and isinstance(error.__cause__, ConfigAttributeError):
         key = str(error.__cause__.full_key)
+        hint = _hint(key, _keys_near(key, error.__cause__.parent_node))
         return (
-            f"Unknown setting '{key}'.{_hint(key, _default_keys())} "
+            f"Unknown setting '{key}'.{hint} "
             "--help lists those of the options chosen, and a leading + adds a reward weight."
         )
     if isinstance(error, OverrideParseException):
@@ -82,7 +83,12 @@ def _hint(name: str, known: list[str]) -> str:
     return f" Did you mean '{close[0]}'?" if close and close[0] != name else ""
 
 
-def _default_keys() -> list[str]:
+def _keys_near(key: str, section: Any) -> list[str]:
+    """The run's own keys in that section, and the default config's elsewhere."""
     with own_hydra():
         config: Any = OmegaConf.to_container(compose("config"))
-    return [*config, *(key for key, _ in flatten(config) if not key.endswith("_target_"))]
+    known = [*config, *(each for each, _ in flatten(config))]
+    if prefix := key.rpartition(".")[0]:
+        known = [each for each in known if not each.startswith(f"{prefix}.")]
+        known += [each for each, _ in flatten({prefix: OmegaConf.to_container(section)})]
+    return [each for each in known if not each.endswith("_target_")]

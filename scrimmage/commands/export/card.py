@@ -21,8 +21,8 @@ _FOUR_BITS = """four_bits = BitsAndBytesConfig(
 )
 """
 _DECODING = {
-    "constrained": "Decoding was constrained to the legal replies. Plain `generate` is not: it "
-    "may write illegal ones, and score less.",
+    "constrained": "Decoding was constrained to the legal replies. Plain `generate` is not, and "
+    "RL never trains a token that the grammar forces, so it may write no legal reply at all.",
     "free": "Decoding was free.",
 }
 

@@ -106,13 +106,14 @@ def _already_exported(folder: Path, source: str, dtype: Dtype | None) -> bool:
     try:
         found = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
     except (OSError, ValueError):
-        pass
+        held = "something else"
     else:
         require_format(folder, found.format, FORMAT)
         if (found.source, found.dtype) == (source, dtype):
             _require_complete(folder, found.sizes)
             return True
-    raise UsageError(f"{folder} holds something else. Choose another export.to, or remove it.")
+        held = "an export of another run, an earlier step or another dtype"
+    raise UsageError(f"{folder} holds {held}. Choose another export.to, or remove it.")
 
 
 def _require_complete(folder: Path, sizes: Mapping[str, int]) -> None:

@@ -55,6 +55,7 @@ class StoredRun:
         kept = {k: v for k, v in first.choices.items() if not k.startswith(("hydra/", "logger"))}
         choices = launch.choices | (kept if self.same_options else {})
         self.launch = launch.model_copy(update={"choices": choices})
+        self._names_its_env = launch.choices.get("env") == choices.get("env")
 
     def merge(self, composed: dict[str, Any]) -> dict[str, Any]:
         """The stored config, with what the user has given in `composed` laid over it."""
@@ -97,6 +98,9 @@ class StoredRun:
                 f"{self._path} holds a run with other settings ({conflicts}). "
                 f"{ELSEWHERE}, or restore them to resume."
             )
+        if not self._names_its_env:  # the command's settings are then another environment's
+            say(f"The run in {self._path} keeps the settings that it stored.")
+            return
         ignored = {"model"} if merged["model"]["adapter"] else set()  # it has its own LoRA settings
         keys = [key for key in self._composed if key in merged and key not in ignored]
         kept, fresh = ({key: each[key] for key in keys} for each in (merged, self._composed))

@@ -90,6 +90,29 @@ def test_more_episodes_are_not_advised_when_they_would_repeat_the_same_tasks():
     assert "eval.episodes" not in verdict
 
 
+def test_a_model_that_was_only_evaluated_is_not_called_untrained():
+    verdict = conclude(RUN, episodes_scoring(untrained=[0.5] * 12), []).verdict
+    assert verdict == "The model scores 0.500."
+
+
+@pytest.mark.parametrize(("rejected", "warns"), [(9, True), (6, False)])
+def test_a_score_from_mostly_rejected_replies_is_warned_of(rejected, warns):
+    episodes = episodes_scoring(untrained=NOISE[:12])
+    for each in episodes[:rejected]:
+        each.turns = [each.turns[0].model_copy(update={"fault": "unknown_tool"})]
+    warnings = conclude(RUN, episodes, []).warnings
+    assert [each.startswith("Only 25% of the held-out") for each in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize(("limited", "warns"), [(24, True), (23, False)])
+def test_a_turn_limit_that_even_the_rule_always_meets_is_warned_of(limited, warns):
+    episodes = episodes_scoring(untrained=NOISE[:12], scripted=NOISE[:12])
+    for each in episodes[:limited]:
+        each.ending = "turn_limit"
+    warnings = conclude(RUN, episodes, []).warnings
+    assert ["raise turn_limit" in each for each in warnings] == [True] * warns
+
+
 @pytest.mark.parametrize(
     ("row", "warning"),
     [

@@ -251,7 +251,10 @@ def test_nothing_is_overwritten_or_left_half_written(export, run, tmp_path):
     before = files_in(run)
     assert "holds something else" in export(run, f"export.to={run / 'adapter'}").err
     assert files_in(run) == before
+    earlier = f"export.to={tmp_path / 'earlier'}"
+    export(run, earlier)
     (run / WEIGHTS).write_bytes(before[WEIGHTS][:100])
+    assert "holds an export of another run, an earlier step" in export(run, earlier).err
     assert "does not load" in export(run, f"export.to={tmp_path / 'out/here'}").err
     assert not list((tmp_path / "out").iterdir())
 

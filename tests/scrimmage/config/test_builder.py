@@ -167,6 +167,7 @@ def test_a_reward_weight_can_be_changed_under_either_rollout(rollout):
         ("reward=shapd", "Choose from: default, form, judge"),
         ("algos=grpo", "Unknown setting 'algos'. Did you mean 'algo'?"),
         ("train.stpes=3", "Did you mean 'train.steps'?"),
+        ("env=security env.repeets=false", "Did you mean 'env.repeats'?"),
         ("env.level=chase", "Did you mean 'level'?"),
         ("+train.stpes=3", "Unknown setting 'train.stpes'"),
         ("+sede=3", "Unknown setting 'sede'"),

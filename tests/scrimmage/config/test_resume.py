@@ -69,6 +69,11 @@ def test_only_what_is_typed_can_conflict(launch, later, conflict):
     assert conflict in again.err if conflict else "already finished" in again.out
 
 
+def test_a_resumed_run_is_not_compared_with_the_default_environment(launch):
+    launch(*EVAL, "env=sprint")
+    assert "keeps the settings that it stored.\n" in launch("mode=eval").out
+
+
 def test_a_mode_is_always_asked_for(launch):
     launch(*EVAL)
     assert launch("policy=random", "mode=eval").code == 0
