@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from algos.rollouts import Branches
+from algos.rollouts import Branches, EnvFactory
 from algos.rollouts.replay import fork_fault
 from rlenvs import Task
 from rlenvs.core.errors import EpisodeLostError
+from rlenvs.core.lifetime import closing_envs
 from rlenvs.seeding import episode_seed
 from scrimmage.config.job import Job
 
@@ -23,14 +24,19 @@ def broken_forks(job: Job) -> Iterator[str]:
         for level in setup.task_sampler.curriculum.levels
     )
     for level in levels:
-        env = job.env_factory.part(level).new_dialogue().env
-        if type(env).__module__.startswith("rlenvs."):  # tested, and a replay may cost requests
-            continue
-        tasks = [Task(level, episode_seed("train", number)) for number in range(_EPISODES)]
-        with suppress(EpisodeLostError):
-            if fault := fork_fault(job.env_factory, tasks):
-                yield (
-                    f"{type(env).__name__}.fork failed a check on level {level}, so the rewards of "
-                    f"branches may be wrong. {fault} mode=audit checks it again."
-                )
-                return
+        if fault := _fault(job.env_factory, level):
+            yield fault
+            return
+
+
+def _fault(env_factory: EnvFactory, level: str) -> str | None:
+    tasks = [Task(level, episode_seed("train", number)) for number in range(_EPISODES)]
+    with closing_envs(), suppress(EpisodeLostError):
+        kind = type(env_factory.part(level).new_dialogue().env)
+        is_ours = kind.__module__.startswith("rlenvs.")  # tested, and a replay may cost requests
+        if not is_ours and (fault := fork_fault(env_factory, tasks)):
+            return (
+                f"{kind.__name__}.fork failed a check on level {level}, so the rewards of "
+                f"branches may be wrong. {fault} mode=audit checks it again."
+            )
+    return None
