@@ -6,6 +6,11 @@ from random import Random
 
 from algos.rollouts.runner import BaselineAgent, EnvFactory, EpisodeRunner, Reply, run_episodes
 from rlenvs import Task
+from rlenvs.seeding import Split, episode_seed
+
+
+def tasks_of(level: str, split: Split, count: int) -> list[Task]:
+    return [Task(level, episode_seed(split, number)) for number in range(count)]
 
 
 def fingerprint(runner: EpisodeRunner) -> str:

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from algos.episodes import Episode
+from algos.rollouts.replay import tasks_of
 from algos.rollouts.runner import EpisodeRunner, Reply, for_each
 from rlenvs import Policy, Task
 from rlenvs.core.lifetime import closing_envs
@@ -48,7 +49,7 @@ class _Finding(NamedTuple):
 
 def audit(job: Job, path: Path) -> None:
     level, sizes = job.settings.level, job.settings.audit
-    tasks = rules.tasks_of(level, "validation", sizes.episodes)
+    tasks = tasks_of(level, "validation", sizes.episodes)
     exploit_tasks = tasks[: sizes.exploit_episodes]
     env = job.env_factory.start(tasks[0]).env
     policies = {name: partial(_stateless, each) for name, each in env.policies().items()}

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from algos.rollouts.replay import fingerprint, fork_fault
+from algos.rollouts.replay import fingerprint, fork_fault, tasks_of
 from algos.rollouts.runner import BaselineAgent, EnvFactory, EpisodeRunner, run_episodes
 from rlenvs import Env, Task
-from rlenvs.seeding import Split, episode_seed
+from rlenvs.seeding import Split
 from scrimmage.config.instantiate import env_factory_from
 
 _REPLAYED = 6
@@ -21,10 +21,6 @@ _COINCIDENCES = 3  # held-out episodes that may repeat training ones by chance
 class Check(NamedTuple):
     passed: bool | None  # None if it could not be tested
     detail: str
-
-
-def tasks_of(level: str, split: Split, count: int) -> list[Task]:
-    return [Task(level, episode_seed(split, number)) for number in range(count)]
 
 
 def _run_policy(
