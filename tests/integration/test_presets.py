@@ -202,10 +202,9 @@ def test_a_cpu_rl_preset_begins_where_imitation_ended(launch, no_report, tmp_pat
 
     def played(folder, policy):  # without the rewards, which the second preset may shape
         return [
-            (each["system_prompt"], turn["observation"], turn["reply"])
+            (each["system_prompt"], [turn | {"reward": None} for turn in each["turns"]])
             for each in read_lines(tmp_path / folder / "episodes.jsonl")
             if each["policy"] == policy
-            for turn in each["turns"]
         ]
 
     assert played("first", "trained") == played("run", "initial") != []
